@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,22 +14,43 @@ _SHORTEST_BARE_SECRET = 6
 _SHORTEST_TOKEN_AS_USER = 20
 
 _WORDS = (
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY)"
+    r"(?:TOKEN|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?"
+    r"|(?:API|ACCESS|PRIVATE|SECRET)[_-]?KEY|SECRET)"
 )
-# A word may end a longer one, as in PGPASSWORD. The short forms count only at the end of a name.
-_SECRET_NAME = re.compile(
-    rf"{_WORDS}(?:$|[_.-](?!(?:\w+_)?(?:FILE|PATH|DIR)$))|(?:_PASS|_PWD|_PAT|^SSHPASS)$",
-    re.IGNORECASE,
+# How a secret's name ends. A word may end a longer one, as in PGPASSWORD, and may be followed by
+# more, unless that names a place. The short forms count only at the very end.
+_NAME_END = (
+    rf"(?:{_WORDS}(?:[_.-](?!(?:[\w-]{{1,64}}[_-])?(?:FILE|PATH|DIR)(?![\w.-]))[\w.-]{{0,64}})?"
+    r"|_PASS|_PWD|_PAT|\bSSHPASS)"
 )
+_SECRET_NAME = re.compile(rf"{_NAME_END}$", re.IGNORECASE)
 # An SSH login's name is no credential.
 _USERINFO = r"(?!git@|(?<=ssh://)[^\s/:@]{1,512}@)[^\s/]{1,512}"
 _URL_USERINFO = re.compile(rf"(?<=://){_USERINFO}(?=@)")
 _URL_USERINFO_BYTES = re.compile(f"://{_USERINFO}@".encode())
 _URL_QUERY = re.compile(rf"[?&][\w-]{{0,32}}{_WORDS}=([^\s&#]+)", re.IGNORECASE)
-_SWITCH = r"(?:on|off|true|false|yes|no|0|1)(?![^\s&'\"])"
-_ASSIGNMENT = re.compile(
-    rf"({_WORDS}=)(?!{_SWITCH})('[^'\n]*'|\"(?!\$)[^\"\n]*\"|[^\s&'\"$]+)", re.IGNORECASE
+
+# An option that takes a secret as the next word, as `--no-password` and `--token-file` do not.
+_OPTION = rf"--?(?!(?:no|ask|prompt|with|without)[_-])(?:\w[\w.-]{{0,64}}?)??{_WORDS}"
+_OPTION_WORD = re.compile(_OPTION, re.IGNORECASE)
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_ASSIGNMENT_WORD = re.compile(rf"([\w.-]{{0,128}}{_NAME_END}=)(.+)", re.IGNORECASE | re.DOTALL)
+_QUOTE_IN_QUOTES = "'\"'\"'"
+# In shell text: what announces a secret, then one word that the shell would not expand.
+_TYPED = re.compile(
+    rf"""(?P<lead>{_NAME_END}=
+        |(?<![\w-]){_OPTION}(?:['"](?=[ \t]+['"]))?(?:[ \t]|\\\n)+(?!--)
+        |Authorization:[ \t]*(?:Bearer|Basic|Token)[ \t]+
+    )(?:(?P<quote>{_QUOTE_IN_QUOTES}|'|"(?!\$))
+            (?P<quoted>(?:(?!(?P=quote)).|(?!{_QUOTE_IN_QUOTES}(?:\s|'|$)){_QUOTE_IN_QUOTES})*)(?P=quote)
+        |(?P<bare>(?:[^\s&;|<>()`'"$\\]|\\.)+)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_SWITCHES = frozenset({"on", "off", "true", "false", "yes", "no", "0", "1"})
+
+# Is given a secret, and returns what to put in its place.
+StandIn = Callable[[str], str]
 
 
 def _userinfo(name: str, value: str) -> str | None:
@@ -63,21 +84,70 @@ def secret_values(environment: Mapping[str, str]) -> list[str]:
     return sorted((v for v in values if len(v) >= _SHORTEST_BARE_SECRET), key=len, reverse=True)
 
 
+def _is_a_value(typed: str) -> bool:
+    return bool(typed) and typed != MASK and typed.lower() not in _SWITCHES
+
+
+def replace_in_text(text: str, stand_in: StandIn) -> str:
+    """Replace the secrets that are known by their place: `TOKEN=x`, `--token x`, `http://x@`."""
+
+    def replace(found: re.Match[str]) -> str:
+        quote, value = found["quote"] or "", found["quoted"] or found["bare"]
+        return f"{found['lead']}{quote}{stand_in(value)}{quote}" if _is_a_value(value) else found[0]
+
+    text = _URL_USERINFO.sub(lambda login: MASK if login[0] == MASK else stand_in(login[0]), text)
+    return _TYPED.sub(replace, text)
+
+
+def replace_in_words(words: Iterable[str], stand_in: StandIn) -> list[str]:
+    """The same for a command's arguments, where a secret may hold any character."""
+    replaced, previous = [], ""
+    for word in words:
+        assigned = None if _SCRIPT_OPTION.fullmatch(previous) else _ASSIGNMENT_WORD.fullmatch(word)
+        if _OPTION_WORD.fullmatch(previous) and not word.startswith("--") and _is_a_value(word):
+            replaced.append(stand_in(word))
+        elif assigned and _is_a_value(assigned[2]):
+            replaced.append(assigned[1] + stand_in(assigned[2]))
+        else:
+            replaced.append(replace_in_text(word, stand_in))
+        previous = word
+    return replaced
+
+
+def typed_secrets(commands: Iterable[Iterable[str]], texts: Iterable[str] = ()) -> list[str]:
+    """Those of the secrets known by their place that can be looked for in any other place."""
+    found: set[str] = set()
+
+    def keep(secret: str) -> str:
+        found.add(secret)
+        return secret
+
+    texts = [replace_in_text(text, keep) for text in texts]
+    texts += [word for command in commands for word in replace_in_words(command, keep)]
+    logins = {login for text in texts for login in _URL_USERINFO.findall(text)} & found
+    bare = [secret for secret in found - logins if len(secret) >= _SHORTEST_BARE_SECRET]
+    return bare + secret_values({login: f"://{login}@" for login in logins})
+
+
 def _replacement(secret: str) -> str:
     return f"{MASK}@" if secret.endswith("@") else MASK
 
 
 class Masker:
-    """Masks the credentials of one environment, and those in any address."""
+    """Masks the credentials of one environment, the `typed` ones, and those known by place."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._secrets = secret_values(environment)
+    def __init__(self, environment: Mapping[str, str], typed: Iterable[str] = ()) -> None:
+        self._secrets = sorted({*secret_values(environment), *typed}, key=len, reverse=True)
         self._encoded = [(os.fsencode(s), _replacement(s).encode()) for s in self._secrets]
 
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, _replacement(secret))
-        return _ASSIGNMENT.sub(rf"\1{MASK}", _URL_USERINFO.sub(MASK, text))
+        return replace_in_text(text, lambda _: MASK)
+
+    def words(self, words: Iterable[str]) -> list[str]:
+        """For a command's arguments, before they are quoted or joined."""
+        return [self.text(word) for word in replace_in_words(words, lambda _: MASK)]
 
     def output(self, lines: bytes) -> bytes:
         """For a build's output, in whole lines. Source code that it quotes stays as it is."""

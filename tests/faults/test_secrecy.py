@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,11 @@ def test_a_secret_cut_between_chunks(tmp_path):
         "ssh://ubuntu@example.org",
         "TOKENIZERS_PARALLELISM=true",
         "cmake -DWITH_ACCESS_KEY=OFF ..",
+        "login --password-stdin registry --token-file path --token-file=path",
+        "psql --no-password database",
+        "train --tokenizer bert --max-tokens 512 --use-token --epochs 3",
+        'fetch --token "$TOKEN" --password $PASSWORD --secret < file',
+        "the token was refused",
     ],
 )
 def test_what_is_no_secret_stays(text):
@@ -120,16 +126,77 @@ def test_a_users_name_is_not_taken_for_a_secret(variables):
     assert Masker(variables).text("/home/ubuntu/a.c") == "/home/ubuntu/a.c"
 
 
-def test_a_typed_secret_is_kept_from_the_log_and_one_export_restores_it(tmp_path):
-    # The command's title is cut inside the secret.
-    script = 'echo "${1#*=}"; test -e mended #'.ljust(173, "-")
-    command = ["sh", "-c", script, "sh", "HF_TOKEN=typ3dt0ken0123456789"]
-    stoker("run", "--", *command, cwd=tmp_path, expect=1)
-    run = folder(status(cwd=tmp_path)["id"])
-    assert b"typ3d" not in b"".join(p.read_bytes() for p in run.path.rglob("*") if p.is_file())
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("a --token abc b", "a --token *** b"),
+        ("a --API-KEY\t'b c'; d --api-key=e", "a --API-KEY\t'***'; d --api-key=***"),
+        ('a -password "b c"|d', 'a -password "***"|d'),
+        ("a --hf_token \\\n  b\\ c d", "a --hf_token \\\n  *** d"),
+        ("a '--secret-key' 'b'\"'\"'c' d", "a '--secret-key' '***' d"),
+        tuple(shlex.quote(f"a --token '{value}' d") for value in ("b c", "***")),
+        ("SECRET_KEY=a DB_PASS=b c", "SECRET_KEY=*** DB_PASS=*** c"),
+        ("curl -H 'Authorization: Bearer abc' d", "curl -H 'Authorization: Bearer ***' d"),
+    ],
+)
+def test_a_secret_is_known_by_its_place(typed, shown):
+    assert mask(typed) == mask(shown) == shown
+
+
+TYPED = "typ3dt0ken0123456789"
+# Shows its last argument, and is so long that the command's title is cut inside the secret.
+SHOW = 'for last; do :; done; echo "fatal error: ${last#*=}" | tee seen; test -e mended #'
+SHOW = ["sh", "-c", SHOW.ljust(170, "-"), "sh"]
+SHOW_SCRIPT = 'show() { echo "fatal error: $2" | tee seen; test -e mended; }; show '
+
+
+@pytest.mark.parametrize(
+    ("command", "secret"),
+    [
+        ([*SHOW, f"HF_TOKEN={TYPED}"], TYPED),
+        ([*SHOW, f"--api-key={TYPED}"], TYPED),
+        ([*SHOW, "--token", TYPED], TYPED),
+        ([*SHOW, "--password", f"it's a; $b {TYPED}"], f"it's a; $b {TYPED}"),
+        (["sh", "-c", f"{SHOW_SCRIPT} --password 'a {TYPED}'"], f"a {TYPED}"),
+        (None, TYPED),
+    ],
+    ids=["variable", "one word", "two words", "any character", "shell text", "recipe option"],
+)
+def test_a_typed_secret_is_kept_nowhere_and_one_export_restores_it(
+    tmp_path, stoker_home, command, secret
+):
+    recipe = f"[options]\nextra = {{ kind = 'arguments' }}\n[steps]\nbuild = '{SHOW_SCRIPT}"
+    (tmp_path / "r.toml").write_text(recipe + "{{extra}}'")
+    by_recipe = ["build", "--recipe", "r.toml", f"--set=extra=--token {secret}"]
+    verb, *words = ["run", "--", *command] if command else by_recipe
+    calls = [
+        stoker(verb, "--dry-run", *words, cwd=tmp_path, expect=0),
+        stoker(verb, *words, cwd=tmp_path, expect=1),
+        stoker("report", "--markdown", cwd=tmp_path, expect=0),
+        refused := stoker("retry", cwd=tmp_path, expect=2),
+    ]
+    assert "Export STOKER_SECRET_1 and" in refused.stderr
+    assert (tmp_path / "seen").read_text() == f"fatal error: {secret}\n"
+
     (tmp_path / "mended").touch()
-    assert "Export STOKER_SECRET_1 and" in stoker("retry", cwd=tmp_path, expect=2).stderr
-    stoker("retry", cwd=tmp_path, env={"STOKER_SECRET_1": command[-1]}, expect=0)
+    calls.append(stoker("retry", cwd=tmp_path, env={"STOKER_SECRET_1": "typ3danew"}))
+    assert (calls[-1].returncode, (tmp_path / "seen").read_text()) == (
+        0,
+        "fatal error: typ3danew\n",
+    )
+    files = [*stoker_home.parent.rglob("*"), *tmp_path.glob("*.md")]
+    texts = {str(path): path.read_text(errors="replace") for path in files if path.is_file()}
+    texts |= {str(call.args): call.stdout + call.stderr for call in calls}
+    assert [name for name, text in texts.items() if "typ3d" in text] == []
+
+
+@pytest.mark.parametrize("password", ["9zq", "secret", "SECRET"])
+def test_a_short_or_plain_password_is_stored_by_name(tmp_path, password):
+    command = ["sh", "-c", 'echo "$2" > seen; false', "sh", "--password", password]
+    run = wait_for_end(detach("run", "--", *command, cwd=tmp_path)).id
+    assert folder(run).plan().steps[0].argv[-1] == "<secret STOKER_SECRET_1>"
+    stoker("retry", run, env={"STOKER_SECRET_1": "other"}, expect=1)
+    assert (tmp_path / "seen").read_text() == "other\n"
 
 
 def test_a_shell_gets_the_runs_variables_and_secrets(tmp_path):

@@ -13,7 +13,7 @@ from tui import paths, runtimes
 from tui.config.settings import Settings
 from tui.recipes.plan import Choice, Plan, Step
 from tui.recipes.template import quote
-from tui.secrets import MASK, Masker
+from tui.secrets import MASK, Masker, typed_secrets
 from tui.text import harmless
 
 _RUN_ID = "by-hand"
@@ -43,7 +43,9 @@ def render(settings: Settings, plan: Plan) -> str:
         commands = [_feed(*script, chained=script is not scripts[-1]) for script in scripts]
         commands.insert(0, _launch(settings, plan, runtime.equivalent()))
     text = "\n\n".join(filter(None, [_choices(plan), *commands, _smoke(plan, variables)]))
-    masked = _masked(text, {**os.environ, **settings.env, **plan.options})
+    named = {**os.environ, **settings.env, **plan.options}
+    typed = typed_secrets(plan.commands, [*settings.env.values(), *plan.options.values()])
+    masked = _masked(text, named, typed)
     if MASK in masked:
         masked = f"# Put a credential back wherever {MASK} stands.\n{masked}"
     return harmless(masked)
@@ -59,10 +61,10 @@ def _with_free_gpus(plan: Plan) -> Plan:
     return structs.replace(plan, gpus=free, choices=choices)
 
 
-def _masked(text: str, named: Mapping[str, str]) -> str:
+def _masked(text: str, named: Mapping[str, str], typed: list[str]) -> str:
     """Quoting changes how a secret with an apostrophe is spelled."""
     quoted = {name: value.replace("'", "'\"'\"'") for name, value in named.items()}
-    return Masker(named).text(Masker(quoted).text(text))
+    return Masker(named, typed).text(Masker(quoted).text(text))
 
 
 def _comment(text: str) -> str:
@@ -130,7 +132,7 @@ def _steps(settings: Settings, plan: Plan, steps: Iterable[Step]) -> Iterator[st
         lines = [
             *_exports(step.env),
             *([] if step.cwd == "." else [f"cd -- {shlex.quote(step.cwd)}"]),
-            step.argv[2] if is_script else shlex.join(step.argv),
+            step.argv[2] if is_script else shlex.join(Masker({}).words(step.argv)),
         ]
         # The script is the shell's own input, which a command must not read.
         yield "\n".join([_comment(f"{step.stage}: {step.title}"), "(", *lines, ") < /dev/null"])

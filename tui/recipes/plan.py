@@ -97,6 +97,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     builds: bool = True
 
     @property
+    def commands(self) -> list[tuple[str, ...]]:
+        return [step.argv for step in self.steps]
+
+    @property
     def stages(self) -> tuple[Stage, ...]:
         wanted = {"check", "launch", *(step.stage for step in self.steps)}
         return tuple(s for s in STAGES if s in wanted or (s == "smoke" and self.smoke))

@@ -9,7 +9,7 @@ from tui.config.settings import Settings
 from tui.recipes import catalog
 from tui.recipes.plan import Plan
 from tui.recipes.planner import make_plan
-from tui.secrets import is_secret
+from tui.secrets import Masker, is_secret
 from tui.tomlfile import canonical
 
 # Config key: (an example, what it is for).
@@ -76,7 +76,7 @@ def _options(settings: Settings, plan: Plan) -> Iterator[str]:
 
 def _entry(key: str, value: object, *, active: bool) -> str:
     name = key if key.isascii() and key.replace("-", "_").isidentifier() else json.dumps(key)
-    if is_secret(key, str(value)) and value:
+    if value and (is_secret(key, str(value)) or Masker({}).text(str(value)) != str(value)):
         return f"# {name} is left out, since it holds a credential."
     # What JSON writes for text, numbers and lists is TOML too.
     return f"{'' if active else '# '}{name} = {json.dumps(value, ensure_ascii=False)}"

@@ -32,7 +32,7 @@ class Bench:
     def __init__(self, run: RunFolder, request: Request) -> None:
         self.run, self.path = run, run.path
         self.settings, self.plan = request.settings, request.plan
-        masker = masker_for(self.settings, self.plan)
+        masker = masker_for(self.settings, self.plan.commands)
         self.recorder = Recorder(run, masker)
         self.state = self.recorder.state
         self.log = Logbook(run.log_path, masker)

@@ -29,7 +29,7 @@ def command_plan(settings: Settings, argv: Sequence[str], *, repeatable: bool) -
     step = Step(
         stage="build",
         # Masked before it is cut, since half of a secret is not recognised.
-        title=masker_for(settings).text(shlex.join(argv))[:_LONGEST_TITLE],
+        title=shlex.join(masker_for(settings, [argv]).words(argv))[:_LONGEST_TITLE],
         argv=tuple(argv),
         governed=True,
         repeatable=repeatable,

@@ -21,7 +21,7 @@ from tui.runs.history import History
 from tui.runs.link_install import Installation
 from tui.runs.link_wire import Line
 from tui.runtimes.base import Channel, Runtime
-from tui.secrets import Masker
+from tui.secrets import Masker, typed_secrets
 from tui.text import harmless
 
 _CLOSE_WAIT_S = 20.0
@@ -105,7 +105,7 @@ class AgentLink:
         self, step: Step, env: Mapping[str, str], on_output: Callable[[bytes], None]
     ) -> StepResult:
         """Run to the end, with `env` added to the agent's own variables."""
-        self._masker = Masker({**os.environ, **env})
+        self._masker = Masker({**os.environ, **env}, typed_secrets([step.argv], env.values()))
         with self._lock:
             if self._stopped:
                 return StepResult(exit_code=143)

@@ -1,8 +1,9 @@
 """What a run was asked to do, and how that is stored without its secrets."""
 
+import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,16 @@ from msgspec import Struct
 from tui.config.settings import Settings
 from tui.recipes.plan import Plan
 from tui.runs.events import FORMAT
-from tui.secrets import Masker, is_secret, map_strings, secret_values
+from tui.secrets import (
+    Masker,
+    is_secret,
+    map_strings,
+    replace_in_text,
+    replace_in_words,
+    secret_values,
+    typed_secrets,
+)
 
-_NAME = re.compile(r"[\w.-]+")
 _REFERENCE = re.compile(r"<secret ([^<>\s]+)>")
 # A password may happen to be `docker`, or a folder's name.
 _OWN_WORDS = frozenset({"runtime", "stage", "source", "gpu_mode", "config_files"})
@@ -43,29 +51,36 @@ def named_secrets(settings: Settings) -> dict[str, str]:
     return secrets
 
 
-def masker_for(settings: Settings, plan: Plan | None = None) -> Masker:
-    """Knows the secrets of a run, and those typed into a step as in `make TOKEN=value`."""
-    words = (word.partition("=") for step in (plan.steps if plan else ()) for word in step.argv)
-    typed = {f"typed {name}": value for name, _, value in words if _NAME.fullmatch(name)}
-    return Masker({**os.environ, **named_secrets(settings), **typed})
+def _typed(settings: Settings, commands: Iterable[Sequence[str]]) -> list[str]:
+    """The secrets in a run's commands, and in the values that become part of them."""
+    values = [*settings.env.values(), *settings.options.values(), settings.notify.command or ""]
+    return typed_secrets(commands, values)
+
+
+def masker_for(settings: Settings, commands: Iterable[Sequence[str]] = ()) -> Masker:
+    """Knows the secrets of a run, and those typed into its commands as in `--token value`."""
+    return Masker({**os.environ, **named_secrets(settings)}, _typed(settings, commands))
 
 
 def seal(request: Request) -> Request:
-    """Put a variable's name in the place of each secret."""
+    """Put a variable's name in the place of each secret. One that has no name is numbered."""
     secrets = named_secrets(request.settings)
-    masker = Masker(secrets)
-    findable = [(name, value) for name, value in secrets.items() if secret_values({name: value})]
-    findable.sort(key=lambda secret: -len(secret[1]))
-    unnamed: dict[str, str] = {}
+    names = {value: name for name, value in secrets.items() if secret_values({name: value})}
+    known = {*names, *secret_values(secrets), *_typed(request.settings, request.plan.commands)}
+    # A reference is passed over whole, since a password may be `secret`.
+    longest_first = map(re.escape, sorted(known, key=len, reverse=True))
+    any_known = re.compile("|".join([_REFERENCE.pattern, *longest_first]))
+    numbers = itertools.count(1)
+
+    def refer(secret: str) -> str:
+        if _REFERENCE.search(secret):
+            return secret
+        if secret not in names:
+            names[secret] = f"STOKER_SECRET_{next(numbers)}"
+        return f"<secret {names[secret]}>"
 
     def hide(text: str) -> str:
-        hidden = text
-        for name, value in findable:
-            hidden = hidden.replace(value, f"<secret {name}>")
-        rest = _REFERENCE.sub("$", hidden)
-        if masker.text(rest) == rest:
-            return hidden
-        return unnamed.setdefault(text, f"<secret STOKER_SECRET_{len(unnamed) + 1}>")
+        return replace_in_text(any_known.sub(lambda found: refer(found[0]), text), refer)
 
     data = msgspec.to_builtins(request)
     # These are known by name, so they are hidden however short they are.
@@ -74,7 +89,10 @@ def seal(request: Request) -> Request:
             for name in (key, key.upper().replace("-", "_")):
                 if secrets.get(name) == value:
                     table[key] = f"<secret {name}>"
-    return msgspec.convert(map_strings(data, hide, keep=_OWN_WORDS), Request)
+    data = map_strings(data, hide, keep=_OWN_WORDS)
+    for step in data["plan"]["steps"]:
+        step["argv"] = replace_in_words(step["argv"], refer)
+    return msgspec.convert(data, Request)
 
 
 def unseal(request: Request, secrets: Mapping[str, str]) -> tuple[Request, list[str]]:

@@ -1,13 +1,13 @@
 """Who is behind a process: its user, container and command."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
-from tui.secrets import MASK, Masker, is_secret
+from tui.secrets import Masker
 from tui.telemetry.containers import Names, container_of
 from tui.telemetry.lookups import Lookups
 from tui.telemetry.model import GpuProcess, Gpus
@@ -19,26 +19,13 @@ OTHER_NAMESPACE = "in another PID namespace"
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _REMEMBER_S = 30
 _LONGEST_COMMAND = 400
-
-
-def _without_secret_options(words: Iterable[str]) -> Iterator[str]:
-    hide_next = False
-    for word in words:
-        name, equals, _ = word.partition("=")
-        is_option = " " not in name and (bool(equals) or name.startswith("-"))
-        secret = is_option and is_secret(name.replace("-", "_"), "")
-        if hide_next and not word.startswith("--"):
-            yield MASK
-        else:
-            yield f"{name}={MASK}" if secret and equals and name.startswith("-") else word
-        hide_next = secret and not equals
+_LONGEST_READ = 20 * _LONGEST_COMMAND
 
 
 def masked_command(arguments: Iterable[str], masker: Masker) -> str:
     """One harmless line, without the values of options such as `--api-key`."""
-    line = " ".join(_without_secret_options(arguments))[: 20 * _LONGEST_COMMAND]
-    # Again by words, for a shell's script or a process that has rewritten its title.
-    line = " ".join(_without_secret_options(one_line(masker.text(line)).split()))
+    line = " ".join(masker.words(word[:_LONGEST_READ] for word in arguments))[:_LONGEST_READ]
+    line = " ".join(masker.text(one_line(line)).split())
     return line if len(line) <= _LONGEST_COMMAND else line[: _LONGEST_COMMAND - 3] + "..."
 
 
