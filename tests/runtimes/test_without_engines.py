@@ -11,7 +11,7 @@ from tests.rig.cli import detach, environment, folder, stoker, wait_for_end
 from tests.runtimes.support import make_runtime, project
 from tests.standins import nvml
 from tui.config.settings import DockerSettings, Mount
-from tui.runtimes import container, ownership
+from tui.runtimes import container, layout, ownership
 from tui.runtimes import environment as variables
 from tui.runtimes.docker.engine import Traits, traits_of
 from tui.runtimes.execution import ClientExecution
@@ -100,9 +100,9 @@ def test_names_differ_between_users_and_fit_every_engine(monkeypatch):
 def test_the_source_is_found_through_the_closest_writable_mount():
     mounts = [Mount("/", "/host", True), Mount("/no", "/a"), Mount("/no/me", "/b")]
 
-    assert container.through_mounts("/no/me/src", mounts).target == "/b/src"
-    assert container.through_mounts("/nomad", mounts) == Mount("/nomad", "/host/nomad", True)
-    assert container.through_mounts("/nomad", mounts[1:]) is None
+    assert layout.through_mounts("/no/me/src", mounts).target == "/b/src"
+    assert layout.through_mounts("/nomad", mounts) == Mount("/nomad", "/host/nomad", True)
+    assert layout.through_mounts("/nomad", mounts[1:]) is None
 
 
 def test_pips_mirror_is_carried_over_without_this_machines_files(tmp_path, monkeypatch):
@@ -152,7 +152,7 @@ def test_git_trusts_each_submodule_by_name(tmp_path):
 
 def test_errands_run_on_python_3_6_in_an_ascii_locale(tmp_path, monkeypatch):
     python = str(require_tool("py36/bin/python"))
-    monkeypatch.setattr(container, "BASE", str(tmp_path / "base"))
+    monkeypatch.setattr(layout, "BASE", str(tmp_path / "base"))
     source = project(tmp_path, "源码")
     runtime = make_runtime("docker", source)
     runtime._start = lambda argv: ClientExecution(["env", "LC_ALL=C", python, *argv[1:]])

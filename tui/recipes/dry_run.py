@@ -13,6 +13,7 @@ from tui import paths, runtimes
 from tui.config.settings import Settings
 from tui.recipes.plan import Choice, Plan, Step
 from tui.recipes.template import quote
+from tui.runtimes import layout
 from tui.secrets import MASK, Masker, typed_secrets
 from tui.text import harmless
 
@@ -82,10 +83,8 @@ def _folders(plan: Plan) -> dict[str, str]:
         source, cache = plan.source, str(paths.cache_home() / "local")
         work = f"{cache}/{_RUN_ID}/{paths.tree_key(source)}"
     else:
-        from tui.runtimes import container
-
-        source, cache = container.source_target(plan.source), container.cache_target()
-        work = f"{container.BASE}/runs/{_RUN_ID}"
+        source, cache = layout.source_target(plan.source), layout.cache_target()
+        work = layout.work_folder(_RUN_ID)
     return {"STOKER_SOURCE": source, "STOKER_WORK": work, "STOKER_CACHE": cache}
 
 
@@ -94,9 +93,7 @@ def _launch(settings: Settings, plan: Plan, equivalent: str) -> str:
         return _comment("If the container sees the checkout elsewhere, correct STOKER_SOURCE.")
     if plan.runtime == "kubernetes":
         return equivalent
-    from tui.runtimes.container import cache_mount
-
-    return f"mkdir -p {shlex.quote(cache_mount().source)}\n{equivalent}"
+    return f"mkdir -p {shlex.quote(layout.cache_mount().source)}\n{equivalent}"
 
 
 def _make_own_folders(variables: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tui.config.settings import Mount
 from tui.errors import StokerError
-from tui.runtimes import container, ownership
+from tui.runtimes import container, layout, ownership
 from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.docker import engine, images, streams
 from tui.runtimes.docker.engine import Endpoint, Traits
@@ -57,7 +57,7 @@ class DockerRuntime(ContainerRuntime):
 
     def _specify(self, gpus: str, traits: Traits) -> Specification:
         settings, source = self.settings, self.plan.source
-        shared = (Mount(source, container.source_target(source)), container.cache_mount())
+        shared = (Mount(source, layout.source_target(source)), layout.cache_mount())
         dockerfile, mode = settings.dockerfile, settings.docker.gpu_mode
         return Specification(
             image=images.built_name(dockerfile) if dockerfile else self._required_image(),
@@ -83,7 +83,7 @@ class DockerRuntime(ContainerRuntime):
             traits = engine.traits_of(self._api.info(), self._api.version())
         if self._is_ours:
             described = self._open_ours(traits, report)
-            source = container.source_target(self.plan.source)
+            source = layout.source_target(self.plan.source)
         else:
             described = self._open_theirs()
             mounts = [

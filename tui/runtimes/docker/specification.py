@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tui.config.settings import Mount
-from tui.runtimes.container import BASE, IDLE
+from tui.runtimes.container import IDLE
 from tui.runtimes.docker.engine import Traits
+from tui.runtimes.layout import BASE
 
 _CPU_PERIOD = 100_000
 

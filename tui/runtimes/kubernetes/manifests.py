@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tui.config.settings import Settings
 from tui.recipes.plan import Plan
 from tui.runtimes import ownership
-from tui.runtimes.container import BASE, source_target
 from tui.runtimes.kubernetes.kubectl import Object
+from tui.runtimes.layout import BASE, source_target
 
 CONTAINER = "build"
 GPU_RESOURCE = "nvidia.com/gpu"

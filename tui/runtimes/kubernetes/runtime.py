@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tui import host
 from tui.errors import StokerError, UsageError
-from tui.runtimes import ownership
+from tui.runtimes import layout, ownership
 from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.execution import LINK_LOST, ClientExecution, Execution
 from tui.runtimes.kubernetes import manifests
@@ -96,7 +96,8 @@ class KubernetesRuntime(ContainerRuntime):
         )
 
     def _copy_in_theirs(self) -> str:
-        return f"{self._home}-sources/{ownership.digest(ownership.owner(), self.plan.source)}"
+        tree = ownership.digest(ownership.owner(), self.plan.source)
+        return f"{layout.home_folder()}-sources/{tree}"
 
     def _provide_pod(self, report: Report) -> None:
         manifest = self._manifest()

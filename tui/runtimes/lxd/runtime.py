@@ -14,8 +14,8 @@ from functools import cached_property
 from tui import host
 from tui.config.settings import Mount
 from tui.errors import StokerError, UsageError
-from tui.runtimes import container, errands, ownership
-from tui.runtimes.container import BASE, ContainerRuntime, Opened, Report
+from tui.runtimes import container, errands, layout, ownership
+from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.execution import ClientExecution, Execution
 from tui.runtimes.lxd import specification
 from tui.runtimes.lxd.client import LABEL_PREFIX, Client, Object, labels_of
@@ -56,7 +56,7 @@ class LxdRuntime(ContainerRuntime):
 
     def _mounts(self, traits: Traits) -> tuple[Mount, ...]:
         source = self.plan.source
-        shared = (Mount(source, container.source_target(source)), container.cache_mount())
+        shared = (Mount(source, layout.source_target(source)), layout.cache_mount())
         return (*(() if traits.remote else shared), *self.settings.mounts)
 
     def _specify(self, gpus: str, traits: Traits) -> Object:
@@ -86,7 +86,7 @@ class LxdRuntime(ContainerRuntime):
         traits = traits_of(self._client.server(), remote=self._client.is_remote())
         if self._is_ours:
             instance = self._open_ours(traits, report)
-            source = container.source_target(self.plan.source)
+            source = layout.source_target(self.plan.source)
         else:
             self._claim(self.name)
             instance = self._client.existing(self.name)
@@ -233,10 +233,12 @@ class LxdRuntime(ContainerRuntime):
         client = self._client
         # They lie beside the mounted cache, which must not go with them.
         for name, device in client.existing(copy)["devices"].items():
-            if device["type"] == "disk" and device["path"].startswith(f"{BASE}/"):
+            if device["type"] == "disk" and device["path"].startswith(f"{layout.BASE}/"):
                 client.call(failure, "config", "device", "remove", copy, name)
         client.start(copy)
-        errands.require(host.run(self._exec(copy, ["rm", "-rf", BASE]), timeout_s=None), failure)
+        errands.require(
+            host.run(self._exec(copy, ["rm", "-rf", layout.BASE]), timeout_s=None), failure
+        )
         client.call(failure, "stop", "--force", copy)
 
     def state(self) -> str:

@@ -1,0 +1,46 @@
+"""Where things are in a container."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from tui import paths
+from tui.config.settings import Mount
+
+# Everything that Stoker keeps in a container.
+BASE = "/var/tmp/stoker"
+
+_SYSTEM_FOLDER_NAMES = "bin boot dev etc lib lib64 opt proc root run sbin sys tmp usr var"
+_SYSTEM_FOLDERS = {"/", "/usr/local", "/var/tmp", *(f"/{n}" for n in _SYSTEM_FOLDER_NAMES.split())}
+
+
+def work_folder(run_id: str) -> str:
+    return f"{BASE}/runs/{run_id}"
+
+
+def home_folder() -> str:
+    return f"{BASE}/home-{os.getuid()}"
+
+
+def source_target(source: str) -> str:
+    """The host's own path, which keeps logs and CMake caches valid, unless it hides the image."""
+    return "/source" if source in _SYSTEM_FOLDERS else source
+
+
+def cache_target() -> str:
+    return f"{BASE}/cache-{os.getuid()}"
+
+
+def cache_mount() -> Mount:
+    return Mount(str(paths.cache_home() / "containers"), cache_target())
+
+
+def through_mounts(source: str, mounts: Iterable[Mount]) -> Mount | None:
+    """Where a container with these mounts sees `source`."""
+    tree = Path(source).resolve()
+    holding = [m for m in mounts if tree.is_relative_to(os.path.realpath(m.source))]
+    if not holding:
+        return None
+    best = min(holding, key=lambda mount: (mount.readonly, -len(mount.source)))
+    below = tree.relative_to(os.path.realpath(best.source))
+    return Mount(source, str(PurePosixPath("/", best.target, below)), best.readonly)
