@@ -5,8 +5,9 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from tui.errors import StokerError
 NOT_FOUND = 127
 TIMED_OUT = 124
 
+_PR_SET_PDEATHSIG = 1
 _ENVIRONMENT_LOCK = threading.Lock()
 
 
@@ -55,6 +57,16 @@ def spawn(
     return cast("subprocess.Popen[bytes]", process)
 
 
+@cache
+def _ending_with_caller() -> Callable[[], object] | None:
+    """For a new process: have the kernel end it if the thread that waits for it dies."""
+    try:
+        import ctypes
+    except ImportError:
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+
+
 def run(
     argv: Sequence[str],
     *,
@@ -65,16 +77,18 @@ def run(
 ) -> Completed:
     """Run to the end. Never raises: see `NOT_FOUND` and `TIMED_OUT`."""
     try:
-        process = spawn(argv, env=env, cwd=cwd, start_new_session=True)
+        process = spawn(
+            argv, env=env, cwd=cwd, start_new_session=True, preexec_fn=_ending_with_caller()
+        )
     except StokerError as error:
         return Completed(NOT_FOUND, "", error.cause)
     try:
         stdout, stderr = process.communicate(stdin, timeout_s)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
+    except BaseException as error:
         # Ctrl-C does not reach its session. No wait: one stuck in a driver outlives SIGKILL.
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-        if isinstance(error, KeyboardInterrupt):
+        if not isinstance(error, subprocess.TimeoutExpired):
             raise
         return Completed(TIMED_OUT, "", f"{argv[0]} gave no answer in {timeout_s:g} s")
     return Completed(

@@ -11,7 +11,7 @@ import pytest
 
 from tests.rig import require, wait_for
 from tests.rig.cli import COMMAND, detach, environment, folder, status, stoker, wait_for_end
-from tests.rig.project import supervisor_of, wait_for_jobs
+from tests.rig.project import has_ended, supervisor_of, wait_for_jobs
 from tui.errors import StokerError
 from tui.runs import control
 
@@ -35,8 +35,7 @@ def assert_retry_finishes(gated, run):
 def victim(name, gated, run):
     if name == "supervisor":
         return supervisor_of(run)
-    steps = {process.pid: process for process in gated.processes()}
-    agent = next(p.parent() for p in steps.values() if p.is_running() and p.ppid() not in steps)
+    agent = gated.agent()
     return agent if name == "agent" else agent.parent()
 
 
@@ -66,13 +65,13 @@ def test_sigkill_in_another_stage_and_a_retry_at_once(gated, name, stage):
     gated.touch(f"hold-{stage}")
     run = detach("build", "--recipe", gated.recipe, cwd=gated.path)
     wait_for(lambda: stage in gated.lines("stages"), stage)
-    survivor = next(p for p in gated.processes() if "sleep" not in p.name())
+    survivor = min(gated.agent().children(), key=psutil.Process.create_time)
     victim(name, gated, run).kill()
     assert wait_for_end(run).stage == stage
 
     detach("retry", run)
     wait_for(lambda: gated.lines("stages").count(stage) == 2, "the stage again")
-    assert not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE
+    assert has_ended(survivor)
     gated.remove(f"hold-{stage}")
     assert wait_for_end(run).state == "succeeded"
     assert len(gated.lines("stages")) == 5

@@ -9,6 +9,7 @@ import pytest
 
 from tests.rig import ROOT, wait_for
 from tests.rig.cli import COMMAND, environment, status, stoker
+from tests.rig.project import has_ended
 
 
 @pytest.fixture
@@ -47,12 +48,5 @@ def test_ctrl_c_while_the_supervisor_starts_leaves_nothing(tmp_path, stoker_home
         (supervisor,) = psutil.Process(process.pid).children()
         process.send_signal(signal.SIGINT)
         assert process.wait(60) != 0
-
-    def has_ended():
-        try:
-            return supervisor.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(has_ended, "its end")
+    wait_for(lambda: has_ended(supervisor), "its end")
     assert not list(stoker_home.glob("runs/*"))

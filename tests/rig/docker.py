@@ -127,7 +127,7 @@ def docker_daemon(request):
 
 
 @contextlib.contextmanager
-def running_docker():
+def running_docker(*flags):
     require_root()
     dockerd = require_program("dockerd")
     with engine_folder("docker") as folder, child_cgroup(folder.name) as cgroup:
@@ -138,6 +138,7 @@ def running_docker():
             *("--data-root", folder / "root", "--exec-root", folder / "exec"),
             *("--bridge=none", "--iptables=false", "--ip6tables=false"),
             *("--ip-forward=false", "--ip-masq=false", "--cgroup-parent", cgroup),
+            *flags,
         ]
         with Engine(folder, "docker.sock", argv).running() as engine:
             yield engine

@@ -66,6 +66,17 @@ class Project:
             if process.info["cwd"] == str(self.path) and process.pid != os.getpid()
         ]
 
+    def agent(self):
+        """The parent of the step that is running."""
+
+        def parent_of_step():
+            steps = self.processes()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                parents = (process.parent() for process in steps)
+                return next((p for p in parents if p and ".pyz" in " ".join(p.cmdline())), None)
+
+        return wait_for(parent_of_step, "the agent")
+
     def wait_until_empty(self):
         wait_for(lambda: not self.processes(), "the build's processes to go")
 
@@ -73,6 +84,13 @@ class Project:
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def wait_for_jobs(run_id, running):

@@ -54,6 +54,8 @@ class Probe:
 
     gather: Callable[[Subject], Any]
     timeout_s: float = TIMEOUT_S
+    # Removes what `gather` has made, when nobody waits for it to finish.
+    abandon: Callable[[Subject], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)

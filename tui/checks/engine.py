@@ -27,6 +27,8 @@ ANSWER_S = 5
 TRIAL_S = 30
 HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_TRIAL_LABEL = "stoker.trial"
+_THIS_PROCESS = os.urandom(8).hex()
 
 
 class Engine(Struct, frozen=True, kw_only=True):
@@ -213,7 +215,7 @@ def _list_gpus(client: "DockerClient", subject: Subject, image: str) -> GpuTrial
             image,
             entrypoint=["nvidia-smi", "-L"],
             network_mode="none",
-            labels=ownership.labels(),
+            labels={**ownership.labels(), _TRIAL_LABEL: _THIS_PROCESS},
             healthcheck={"test": ["NONE"]},
             log_config=LogConfig(type="json-file"),
             **options,
@@ -250,6 +252,16 @@ def _try_gpus(subject: Subject) -> GpuTrial:
         return _list_gpus(client, subject, image)
 
 
+def _remove_trial(subject: Subject) -> None:
+    """nvidia-smi never ends on a stuck driver."""
+    with contextlib.suppress(StokerError, OSError):
+        endpoint = engine.find_endpoint(subject.settings)
+        with contextlib.closing(engine.open_client(endpoint, ANSWER_S)) as client:
+            ours = {"label": f"{_TRIAL_LABEL}={_THIS_PROCESS}"}
+            for trial in client.api.containers(all=True, filters=ours):
+                client.api.remove_container(trial["Id"], v=True, force=True)
+
+
 ENGINE = Probe(_read_engine, timeout_s=4 * ANSWER_S)
 GPU_SUPPORT = Probe(_gpu_support)
-GPU_TRIAL = Probe(_try_gpus, timeout_s=2 * TRIAL_S)
+GPU_TRIAL = Probe(_try_gpus, timeout_s=2 * TRIAL_S, abandon=_remove_trial)

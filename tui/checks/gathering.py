@@ -51,11 +51,16 @@ def gather(
     for probe in (s for s in sources if isinstance(s, Probe)):
         start([probe], partial(ask, probe), probe.timeout_s)
 
-    while deadlines:
-        due = min(deadlines, key=deadlines.__getitem__)
-        try:
-            source, result = answers.get(timeout=max(0, deadlines[due] - time.monotonic()))
-        except queue.Empty:
-            source, result = due, no_answer(due.timeout_s)
-        if deadlines.pop(source, None) is not None:
-            yield source, result
+    try:
+        while deadlines:
+            due = min(deadlines, key=deadlines.__getitem__)
+            try:
+                source, result = answers.get(timeout=max(0, deadlines[due] - time.monotonic()))
+            except queue.Empty:
+                source, result = due, no_answer(due.timeout_s)
+            if deadlines.pop(source, None) is not None:
+                yield source, result
+    finally:
+        for source in deadlines:
+            if isinstance(source, Probe) and source.abandon:
+                source.abandon(subject)

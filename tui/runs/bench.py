@@ -11,6 +11,7 @@ from tui.diagnosis.finding import Finding
 from tui.errors import StokerError
 from tui.recipes.plan import Step
 from tui.runs import events
+from tui.runs.breaker import TIDYING_S, Breaker
 from tui.runs.control import Command
 from tui.runs.folder import RunFolder
 from tui.runs.governing import Controls, Governing, Notice, StepResult
@@ -43,6 +44,7 @@ class Bench:
         self.wheel_in_runtime: str | None = None
         # Set to how the run will end, once it has been told to.
         self.ending: tuple[events.Ending, str] | None = None
+        self.breaker = Breaker()
         # Set whenever viewers should see something sooner than the next tick.
         self.changed = threading.Event()
         self.on_alert: Callable[[str], None] = lambda text: None
@@ -86,13 +88,15 @@ class Bench:
         # What the user sets wins over what a recipe does.
         env = {**self.step_environment(), **step.env, **self.settings.env}
         try:
-            result = self._link.run_step(step, env, self.log.output)
+            with self.breaker.allowing(TIDYING_S):
+                result = self._link.run_step(step, env, self.log.output)
         finally:
             self.log.end_step()
             with self._findings_lock:
                 self.step = None
             if step.as_root:
-                self.runtime.reclaim()
+                with self.breaker.allowing(TIDYING_S):
+                    self.runtime.reclaim()
         self.recorder.record(
             events.StepFinished(
                 exit_code=result.exit_code,
@@ -151,6 +155,7 @@ class Bench:
             self.ending = (ending, summary)
             self._controls_changed.notify_all()
             link = self._link
+        self.breaker.trip()
         if link:
             link.stop()
 

@@ -128,12 +128,20 @@ class AgentLink:
             return
         self._line.grace_s = min(self._line.grace_s, _GRACE_WHEN_LEAVING_S)
         self._line.want({"type": "close"})
-        is_clean = self._ended.wait(_CLOSE_WAIT_S) and self._why_lost is None
+        is_clean = self._ends_as_told() and self._why_lost is None
         self._line.drop()
         self._installation = None
         if not is_clean:
             with contextlib.suppress(StokerError, OSError):
                 installation.sweep()
+
+    def _ends_as_told(self) -> bool:
+        """An agent that has fallen silent is frozen, or its engine is, and is not waited for."""
+        deadline = time.monotonic() + _CLOSE_WAIT_S
+        while not self._ended.wait(0.1):
+            if time.monotonic() > deadline or self._line.silent_s > _GRACE_WHEN_LEAVING_S:
+                return False
+        return True
 
     def _order(self, step: Step, env: Mapping[str, str]) -> wire.Message:
         placement = self._runtime.placement

@@ -44,6 +44,10 @@ class Line:
         self._dropped = threading.Event()
         self.acknowledge(0)
 
+    @property
+    def silent_s(self) -> float:
+        return time.monotonic() - self._heard_at
+
     def open(self) -> None:
         threading.Thread(target=self._keep_open, name="agent-line", daemon=True).start()
 

@@ -8,13 +8,17 @@ import socket
 import sys
 import threading
 import traceback
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from tui.agent.ending import end_all, own_descendants
+from tui.agent.system import adopt_orphans
 from tui.errors import StokerError
 from tui.runs import control, events
 from tui.runs.bench import Bench
+from tui.runs.breaker import TIDYING_S, WORK_S
 from tui.runs.detach import CODE_FOLDER
 from tui.runs.folder import RunFolder
 from tui.runs.recorder import Recorder
@@ -87,8 +91,7 @@ def _supervise(bench: Bench) -> None:
     ticker = Ticker(bench)
     ticker.start()
     ending, summary = _outcome(bench)
-    bench.close_agent()
-    bench.runtime.finish(ending == "succeeded")
+    _let_go(bench, succeeded=ending == "succeeded")
     ticker.close()
     reserve.unlink(missing_ok=True)
     bench.note(f"Run {ending}. {summary}")
@@ -98,16 +101,26 @@ def _supervise(bench: Bench) -> None:
 
 
 def _outcome(bench: Bench) -> tuple[events.Ending, str]:
-    try:
-        return "succeeded", run_stages(bench)
-    except Stopped:
-        failure = StageFailed("", [])
-    except Exception as error:
-        asks_engine = isinstance(error, StokerError) and bench.state.placement
-        failure = _failure(bench.run, error, bench.runtime.state() if asks_engine else "")
+    failure = StageFailed("", [])
+    with contextlib.suppress(Stopped), bench.breaker.allowing(WORK_S):
+        try:
+            return "succeeded", run_stages(bench)
+        except Exception as error:
+            asks = isinstance(error, StokerError) and bench.state.placement and not bench.ending
+            failure = _failure(bench.run, error, bench.runtime.state() if asks else "")
     # Whatever a step says as it is being ended is no cause.
     bench.found([] if bench.ending else failure.findings)
     return bench.ending or ("failed", failure.summary)
+
+
+def _let_go(bench: Bench, *, succeeded: bool) -> None:
+    for chore in (bench.close_agent, partial(bench.runtime.finish, succeeded)):
+        with contextlib.suppress(Stopped), bench.breaker.allowing(TIDYING_S):
+            chore()
+    if bench.ending:
+        # What a broken wait was waiting for, such as a probe and the tool that hangs under it.
+        adopt_orphans()
+        end_all(own_descendants)
 
 
 def _notify(bench: Bench, reason: str) -> None:

@@ -10,8 +10,8 @@ from tui.runs.governing import StepResult
 from tui.runtimes.base import Runtime
 
 
-class Stopped(Exception):
-    """The user stopped the run."""
+class Stopped(BaseException):
+    """The run was told to end. Like Ctrl-C it can break any wait, so no library may catch it."""
 
 
 class Workbench(Protocol):

@@ -82,7 +82,7 @@ def converse(
     Input is never closed, since not every engine can pass that on: the command must know its size.
     """
     expired = threading.Event()
-    failures: list[Exception] = []
+    failures: list[BaseException] = []
 
     def expire() -> None:
         expired.set()
@@ -95,7 +95,7 @@ def converse(
                     execution.write(chunk)
                 except OSError:
                     return
-        except Exception as error:
+        except BaseException as error:
             failures.append(error)
             execution.close()
 

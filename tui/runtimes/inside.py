@@ -13,6 +13,8 @@ import signal
 import subprocess
 import sys
 import tarfile
+import threading
+import time
 from typing import Any, Dict, List, Optional, Tuple
 
 # A uid, a gid and other groups. None stays whoever the exec is.
@@ -29,6 +31,15 @@ def become(user: User) -> None:
             os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
+
+
+def _end_with_link(group: int) -> None:
+    """Input is never closed, so its end means that nobody is waiting any more."""
+    with contextlib.suppress(OSError):
+        os.read(0, 1)
+        os.killpg(group, signal.SIGTERM)
+        time.sleep(1)
+        os.killpg(group, signal.SIGKILL)
 
 
 def run(
@@ -51,6 +62,7 @@ def run(
         reason = "command not found" if isinstance(error, FileNotFoundError) else error.strerror
         sys.stderr.buffer.write(argv[0] + b": " + str(reason).encode())
         return 127
+    threading.Thread(target=_end_with_link, args=(child.pid,), daemon=True).start()
     try:
         child.communicate(given, timeout_s)
     except subprocess.TimeoutExpired:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -45,6 +46,11 @@ def main() -> None:
         except Exception as error:
             answers[index] = {"error": f"{type(error).__name__}: {error}"}
 
+    def give_up(number: int, frame: Any) -> None:
+        place.end_children()
+        os._exit(128 + number)
+
+    signal.signal(signal.SIGTERM, give_up)
     threads = [
         threading.Thread(target=answer, args=(index, *call), daemon=True)
         for index, call in enumerate(request["calls"])
