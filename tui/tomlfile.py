@@ -194,7 +194,8 @@ def read(path: Path) -> Document:
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1]
         hints = (hint for words, hint in _SYNTAX_HINTS if re.search(words, error.msg))
-        hint = pasted_punctuation(line) or next(hints)
+        fence = line.lstrip().startswith("```") and "Delete the ``` lines that came with the text."
+        hint = fence or pasted_punctuation(line) or next(hints)
         raise UsageError(f"{path}:{error.lineno}: {error.msg}", hint) from None
     except ValueError:
         raise UsageError(f"{path} holds a number too long to read", "Shorten it.") from None
