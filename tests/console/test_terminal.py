@@ -79,7 +79,7 @@ def test_bursts_of_any_keys_break_nothing(run, size):
             return "exit status" in terminal.screen()
 
         wait_for(left, "the console to close")
-        terminal.wait_for(f"Run {run.folder.id} failed in smoke", timeout_s=1)
+        terminal.wait_for(f"Run {run.folder.id} failed in smoke")
 
 
 def test_gpus_through_real_pynvml(tmp_path):

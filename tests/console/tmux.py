@@ -52,6 +52,10 @@ class Tmux:
         for program in self._programs():
             program.suspend()
 
+    def kill(self):
+        for program in self._programs():
+            program.kill()
+
     def thaw(self):
         for program in self._programs():
             program.resume()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.console.tmux import Tmux
 from tests.rig import require, wait_for
 from tests.rig.cli import COMMAND, detach, environment, folder, status, stoker, wait_for_end
 from tests.rig.project import has_ended, supervisor_of, wait_for_jobs
+from tests.smoke.support import fault, rank_is_stuck, survivors
 from tui.errors import StokerError
 from tui.runs import control
 
@@ -82,11 +85,11 @@ def test_a_new_build_does_not_share_the_tree_with_a_killed_runs_agent(gated):
     # Stopped, they cannot end the step by themselves when their grace period is over.
     for name in ("keeper", "agent"):
         victim(name, gated, killed).suspend()
-    survivors = gated.processes()
+    left = gated.processes()
     supervisor_of(killed).kill()
     wait_for_end(killed)
     stoker("run", "--", "true", cwd=gated.path, expect=0)
-    assert not {p.pid for p in survivors} & {p.pid for p in gated.processes()}
+    assert not {p.pid for p in left} & {p.pid for p in gated.processes()}
     gated.remove("hold")
     stoker("run", "--", "make", cwd=gated.path, expect=0)
 
@@ -101,13 +104,13 @@ def test_sigkill_before_the_launch(gated):
 
 
 def test_sigkill_during_the_smoke_test(gated, tmp_path):
-    run = detach("demo", "--set", "quick=true", cwd=tmp_path)
-    supervisor = supervisor_of(run)
-    wait_for(
-        lambda: folder(run).state().stage == "smoke" or not folder(run).is_live(), "smoke", 200
-    )
-    supervisor.kill()
-    assert wait_for_end(run).state == "interrupted"
+    env = fault("hung", FAULT_RELEASE=str(tmp_path / "release"))
+    run = detach("demo", "--set", "quick=true", cwd=tmp_path, env=env)
+    wait_for(lambda: rank_is_stuck(folder(run)), "a rank to get stuck", 200)
+    supervisor_of(run).kill()
+    state = wait_for_end(run)
+    assert (state.state, state.stage) == ("interrupted", "smoke")
+    wait_for(lambda: not survivors(run), "the ranks' end")
     assert "Built" not in stoker("retry", run, expect=0).stdout
     assert status(run)["smoke"]["verdict"] == "passed"
 
@@ -175,6 +178,62 @@ def test_the_run_folders_disk_fills(small_disk, gated):
 
     (small_disk / "filler").unlink()
     assert_retry_finishes(gated, run)
+
+
+def test_the_run_folder_is_deleted(gated):
+    run = build_with_one_job_done(gated)
+    supervisor, path = supervisor_of(run), folder(run).path
+    shutil.rmtree(path, ignore_errors=True)
+    wait_for(lambda: has_ended(supervisor), "the supervisor's end")
+    assert not gated.processes()
+    gated.remove("hold")
+    stoker("run", "make", cwd=gated.path, expect=0)
+    assert gated.lines("started").count("0.o") == 1
+
+
+def test_after_a_power_cut_nothing_claims_to_run(gated):
+    """All die at once, so none clears up, and their files stay as they were."""
+    run = build_with_one_job_done(gated)
+    agent, supervisor = gated.agent(), supervisor_of(run)
+    everyone = [supervisor, *supervisor.children(), agent.parent(), agent]
+    for process in everyone:
+        process.suspend()
+    for process in everyone:
+        process.kill()
+    wait_for(lambda: gated.end_processes() or not gated.processes(), "the jobs' end")
+    assert wait_for_end(run).state == status(run)["state"] == "interrupted"
+    assert gated.lines("3.o") == ["begin"]
+    assert "was interrupted" in stoker("pause", run, expect=1).stderr
+    assert run not in stoker("top", "--once", "--json", expect=0).stdout
+    assert_retry_finishes(gated, run)
+
+
+def test_of_two_consoles_one_is_killed(gated):
+    run = build_with_one_job_done(gated)
+    with Tmux(["attach", run]) as first, Tmux(["attach", run]) as second:
+        first.wait_for("Building")
+        second.wait_for("Building")
+        first.press("p")
+        second.wait_for("PAUSED")
+        first.kill()
+        first.wait_for("exit status 137")
+        assert status(run)["state"] == "paused"
+        gated.remove("hold")
+        second.press("p")
+        second.wait_for("SUCCEEDED")
+    assert sorted(gated.lines("started")) == [f"{n}.o" for n in range(6)]
+
+
+@pytest.mark.parametrize("name", ["supervisor", "agent"])
+def test_sigkill_of_a_paused_build_in_a_container(gated, docker_engine, name):
+    run = build_with_one_job_done(gated, *docker_engine.flags)
+    control.send(folder(run), "pause")
+    wait_for_jobs(run, 0)
+    victim(name, gated, run).kill()
+    assert wait_for_end(run).state == ("failed" if name == "agent" else "interrupted")
+    gated.wait_until_empty()
+    assert_retry_finishes(gated, run)
+    assert gated.lines("stages").count("setup") == 1
 
 
 def test_the_last_event_is_cut_in_half(gated):

@@ -43,6 +43,13 @@ def test_flags_are_kept_and_credentials_are_not(tmp_path):
     assert make_plan(settings).artefact == AWKWARD
 
 
+def test_a_secret_among_a_values_words_is_left_out(tmp_path):
+    stoker("init", "--env", "FETCH_ARGS=--token typ3dt0ken", cwd=tmp_path, expect=0)
+    written = (tmp_path / "stoker.toml").read_text()
+    assert "FETCH_ARGS is left out" in written
+    assert "typ3d" not in written
+
+
 def test_a_folder_that_no_recipe_fits(tmp_path):
     stoker("init", cwd=tmp_path, expect=0)
     assert load_settings({"source": str(tmp_path)}).recipe is None

@@ -62,7 +62,7 @@ class Project:
         """Everything that works in this folder: the steps, make and its jobs."""
         return [
             process
-            for process in psutil.process_iter(["cwd", "status"])
+            for process in psutil.process_iter(["cwd", "status", "cmdline"])
             if process.info["cwd"] == str(self.path) and process.pid != os.getpid()
         ]
 
@@ -106,7 +106,11 @@ def wait_for_jobs(run_id, running):
 
 def supervisor_of(run_id):
     code = str(folder(run_id).path / "code")
-    (process,) = (p for p in psutil.process_iter(["cmdline"]) if code in (p.info["cmdline"] or ()))
+    found = [
+        p for p in psutil.process_iter(["cmdline", "ppid"]) if code in (p.info["cmdline"] or ())
+    ]
+    # A child has the same command line until it calls exec.
+    (process,) = (p for p in found if p.info["ppid"] not in {other.pid for other in found})
     return process
 
 

@@ -4,9 +4,9 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.rig import wait_for
@@ -36,9 +36,8 @@ def test_jobs_pause_drain_and_resume_lose_no_work(gated, where):
         return stoker(*words, cwd=gated.path, expect=0).stdout
 
     def is_still():
-        before = gated.ticks()
-        time.sleep(0.5)
-        return gated.ticks() == before
+        jobs = [p for p in gated.processes() if "Building" in " ".join(p.info["cmdline"] or ())]
+        return jobs and all(job.info["status"] == psutil.STATUS_STOPPED for job in jobs)
 
     run = detach("run", "--jobs", "4", *where, "--", "make", cwd=gated.path)
     wait_for_jobs(run, 4)
@@ -134,6 +133,12 @@ def test_a_finding_points_at_its_line_of_the_log(tmp_path):
     assert b"undeclared" in log.splitlines()[finding["line"] - 1]
     assert log[finding["offset"] :].startswith(b"a.c:1")
     assert "compile-error" in done.stderr
+
+
+def test_a_variable_too_long_for_the_kernel_is_named(tmp_path):
+    (tmp_path / "stoker.toml").write_text(f"[env]\nLONG = '{'x' * 200_000}'")
+    stoker("run", "true", cwd=tmp_path, expect=1)
+    assert status(cwd=tmp_path)["findings"][0]["cause"] == "argument-limit"
 
 
 def test_escape_sequences_do_not_reach_the_terminal(tmp_path):

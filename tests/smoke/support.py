@@ -52,6 +52,12 @@ def survivors(run_id):
     ]
 
 
+def rank_is_stuck(run):
+    """Under the fault `hung`."""
+    logs = run.path.glob("work/smoke/ladder-*/*/rank-1.log")
+    return any("last words" in log.read_text() for log in logs)
+
+
 def fault(name, **variables):
     """See faults/sitecustomize.py."""
     return {"PYTHONPATH": f"{FAULTS}:{ROOT}", "FAULT": name, **variables}

@@ -9,7 +9,7 @@ import pytest
 
 from tests.rig import ROOT, wait_for
 from tests.rig.cli import detach, folder, stoker, wait_for_end
-from tests.smoke.support import configure, fault, smoke, survivors
+from tests.smoke.support import configure, fault, rank_is_stuck, smoke, survivors
 from tui.runs import control, events
 from tui.smoke.scripts import script_files
 
@@ -76,12 +76,7 @@ def test_a_hung_rank_is_told_from_those_that_wait_for_it(demo):
 
 def start_until_rank_is_stuck(demo, **variables):
     run = folder(detach("smoke", *demo, env=fault("hung", **variables)))
-
-    def stuck():
-        logs = run.path.glob("work/smoke/ladder-*/*/rank-1.log")
-        return any("last words" in log.read_text() for log in logs)
-
-    wait_for(stuck, "rank 1 to get stuck")
+    wait_for(lambda: rank_is_stuck(run), "rank 1 to get stuck")
     return run
 
 

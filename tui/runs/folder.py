@@ -84,6 +84,14 @@ class RunFolder:
     def is_live(self) -> bool:
         return locks.is_held(self.lock_path)
 
+    def is_deleted(self) -> bool:
+        """A file server that is away for a moment has deleted nothing."""
+        try:
+            self.lock_path.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def request(self) -> Request:
         """As stored: secrets are named, not given."""
         self._check_format()

@@ -76,6 +76,9 @@ class Ticker:
             bench.recorder.checkpoint()
         if self._is_due("publish", _PUBLISH_S):
             public.publish(bench.state)
+        if bench.run.is_deleted():
+            # Nobody could see or stop the run, and it would keep every other from its tree.
+            bench.end("failed", f"{bench.run.lock_path} was deleted under the run.")
         if error := bench.log.error or bench.recorder.error:
             bench.end(
                 "failed",
