@@ -86,7 +86,7 @@ def _engines(runs: list["RunFolder"]) -> Iterator[tuple[object, tuple[RuntimeNam
                     settings.kubernetes, context=place.context, namespace=place.namespace
                 )
                 yield from _engine(runtime, replace(settings, kubernetes=pinned)).items()
-            elif state.state == "interrupted" and state.stage == "launch":
+            elif state.state in ("interrupted", "stopped") and state.stage == "launch":
                 yield from _engine(runtime, settings).items()
 
 
