@@ -37,7 +37,9 @@ def test_jobs_pause_drain_and_resume_lose_no_work(gated, where):
 
     def is_still():
         jobs = [p for p in gated.processes() if "Building" in " ".join(p.info["cmdline"] or ())]
-        return jobs and all(job.info["status"] == psutil.STATUS_STOPPED for job in jobs)
+        # A shell whose child was stopped between vfork and exec waits for it, as if for a disk.
+        frozen = (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
+        return jobs and all(job.info["status"] in frozen for job in jobs)
 
     run = detach("run", "--jobs", "4", *where, "--", "make", cwd=gated.path)
     wait_for_jobs(run, 4)

@@ -111,7 +111,8 @@ def test_jobs_are_limited_paused_resumed_and_stopped_in_an_awkward_folder(place,
     stoker("jobs", "1", run_id, expect=0)
     wait_for(lambda: inside(states).split().count("T") == 2, "two held jobs")
     stoker("pause", run_id, expect=0)
-    wait_for(lambda: inside(states).split() == ["T"] * 3, "every job to stop")
+    # A shell whose child was stopped between vfork and exec waits for it, in state D.
+    wait_for(lambda: inside(states).replace("D", "T").split() == ["T"] * 3, "every job to stop")
     assert "Nothing to remove" in stoker("clean", "--older-than", "0", "--yes", expect=0).stdout
     stoker("jobs", "3", run_id, expect=0)
     stoker("resume", run_id, expect=0)
