@@ -104,6 +104,27 @@ def builds(seed):
     }
 
 
+def drawn(seed):
+    """A build of no fixed shape: its machine, folders, sizes, curves and pace are all drawn."""
+    rng = random.Random(seed)
+    slots, life_s = rng.choice([8, 16, 16, 32, 64]), rng.choice([2, 10, 60])
+    # The memory that each slot may have, which the usual job is a part of and a heavy one exceeds.
+    share = rng.choice([16, 200]) * MIB if life_s == 2 else 1000 * MIB
+    curves = rng.choice([["parse"], ["phases"], ["ramp"], ["parse", "phases", "hump"]])
+    curves = curves + ["late"] * (rng.random() < 0.1)
+    usual, count, tasks = share * rng.choice([0.25, 0.5, 1, 2]), slots * rng.randint(5, 9), []
+    while len(tasks) < count:
+        folder, spread = f"f{len(tasks)}", rng.choice([0.3, 0.5])
+        heavy_share, heavier = rng.choice([0, 0, 0.1, 0.1, 1]), rng.choice([3, 6, 15])
+        for index in range(rng.randint(3, count // 2)):
+            weight = heavier if rng.random() < heavy_share else 1
+            size = min(rng.lognormvariate(0, spread), 3)
+            peak = min(usual * weight, 0.2 * share * slots) * size
+            took_s = life_s * weight**0.4 * size * rng.lognormvariate(0, 0.3)
+            tasks.append(Task(f"{folder}/u{index}", peak, took_s, rng.choice(curves)))
+    return Build(tasks, slots, share * slots, life_s / 35, bytes_per_s=60 * share / life_s)
+
+
 class Process:
     def __init__(self, task, now):
         self.task, self.ran_s, self.memory = task, 0.0, 0.0
@@ -198,8 +219,8 @@ def simulate(build, forecaster, trace=None):
     return now, evicted, killed
 
 
-def measure(shape, seed, with_fixed):
-    build, forecaster = builds(seed)[shape], Forecaster()
+def measure(build, with_fixed):
+    forecaster = Forecaster()
     row = [best_fixed(build)[1] / build.floor_s if with_fixed else math.nan]
     for _ in ("first build", "with history"):
         took_s, evicted, killed = simulate(build, forecaster)
@@ -209,16 +230,28 @@ def measure(shape, seed, with_fixed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", help=f"of {', '.join(builds(1))}")
+    parser.add_argument("shapes", nargs="*", help=f"of {', '.join(builds(1))}, and drawn")
+    parser.add_argument("--draws", type=int, default=40, help="how many builds `drawn` stands for")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--fixed", action="store_true", help="also find the best fixed -j")
     args = parser.parse_args()
     columns = ("fixed", "first", "evicted", "killed", "second", "evicted", "killed")
     print(" " * 10, *(f"{column:>7}" for column in columns))
-    for shape in args.shapes or builds(1):
-        rows = [measure(shape, seed + 1, args.fixed) for seed in range(args.seeds)]
+    for shape in args.shapes or [*builds(1), "drawn"]:
+        if shape == "drawn":
+            chosen = [drawn(seed + 1) for seed in range(args.draws)]
+        else:
+            chosen = [builds(seed + 1)[shape] for seed in range(args.seeds)]
+        rows = [measure(build, args.fixed) for build in chosen]
         means = map(statistics.mean, zip(*rows, strict=True))
         print(f"{shape:10}", *(f"{mean:7.2f}" for mean in means), flush=True)
+        if shape == "drawn" and args.fixed:
+            ratios = sorted(fixed / first for fixed, first, *_ in rows)
+            print(
+                f"As fast as the best fixed -j: {statistics.geometric_mean(ratios):.2f} times "
+                f"in the geometric mean, and {ratios[0]:.2f} at worst. "
+                f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} were slower."
+            )
 
 
 if __name__ == "__main__":

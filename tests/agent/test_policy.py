@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.rig import ROOT
+from tui.agent.curves import Curve, sample_of
 from tui.agent.forecast import Forecaster
 from tui.agent.job import Job, likeness
 from tui.agent.ledger import Ledger
@@ -70,6 +71,14 @@ def test_jobs_are_admitted_on_their_peaks_and_light_ones_pass():
     assert decide(Snapshot(jobs, limit=6, room=1000)).run == {0, 1}
 
 
+def test_a_job_starts_in_full_memory_if_it_grows_only_after_others_end():
+    ending = Demand(0, 950, started=True, future=[980, 0, 0], size=980, need=30)
+    slow = Demand(1, 0, future=[10, 400, 600], size=600, need=600, doubt=100)
+    assert decide(Snapshot([ending, slow], limit=4, room=50)).run == {0, 1}
+    quick = slow._replace(future=[400, 600, 0])
+    assert decide(Snapshot([ending, quick], limit=4, room=50)).run == {0}
+
+
 def test_the_least_work_is_given_up():
     jobs = [
         Demand(id, memory, started=True, work_s=work_s)
@@ -108,6 +117,29 @@ def test_a_forecast_prefers_the_target_then_its_folder_then_its_looks():
     assert peak_mib(grown("core/new.cc.o", 100, 10, share=0.3)) == pytest.approx(100, rel=0.1)
     assert peak_mib(grown("core/new.cc.o", 900, 10, share=0.3)) == pytest.approx(900, rel=0.1)
     assert peak_mib(grown("link/lib.so", 90000, 100, share=0.3)) > 60000
+
+
+@seeded
+@given(st.floats(0.01, 5000), st.floats(0, 10))
+def test_a_curve_stays_between_nothing_and_its_peak(duration_s, lives):
+    curve = Curve([(1, sample_of([(0, 0), (duration_s, MIB)], duration_s))])
+    assert 0 <= curve.over(0, [lives * duration_s])[0] <= MIB
+
+
+def test_rare_heavy_jobs_are_remembered_through_many_light_ones():
+    forecaster = Forecaster()
+    for n in range(300):
+        Ledger(forecaster).finish(grown(f"src/u{n}.o", 2000 if n < 6 else 100, 10))
+    (heavy,) = forecaster.predict([grown("src/new.o", 2000, 10, share=0.3)])
+    assert heavy.is_founded and heavy.peak / MIB == pytest.approx(2000, rel=0.1)
+    assert forecaster.predict([born("src/new.o")])[0].peak / MIB == pytest.approx(100)
+
+
+def test_a_job_is_not_taken_for_an_elder_that_was_far_larger_at_its_age():
+    elders = [grown(f"src/big{n}.o", 2000, 10, share=0.8) for n in range(3)]
+    like, light = (grown("src/new.o", mib, 10, share=0.3) for mib in (2000, 100))
+    elder, *_, of_like, of_light = Forecaster().predict([*elders, like, light])
+    assert of_like.peak == elder.peak > 10 * of_light.peak
 
 
 @settings(seeded, max_examples=15)

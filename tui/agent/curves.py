@@ -11,7 +11,7 @@ _STEPS = 24
 _FAINT = 0.05
 
 
-def _between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
+def between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
     index = bisect_right(xs, x)
     if index >= len(xs):
         return ys[-1]
@@ -52,7 +52,7 @@ def sample_of(trace: Sequence[Tuple[float, float]], duration_s: float) -> Sample
     """`trace` holds ages and sizes, and starts at zero."""
     ages, sizes = zip(*trace)
     duration_s, peak = max(duration_s, 0.001), max(*sizes, 1)
-    profile = [int(255 * _between(ages, sizes, mark * duration_s) / peak) for mark in _MARKS[1:]]
+    profile = [int(255 * between(ages, sizes, mark * duration_s) / peak) for mark in _MARKS[1:]]
     # The peak may lie between two marks.
     nearest = bisect_right(_MARKS, ages[sizes.index(max(sizes))] / duration_s * 0.999) - 1
     profile[min(nearest, PROFILE_LENGTH - 1)] = 255
@@ -67,14 +67,16 @@ class Curve:
         self._step_s = max(sample.duration_s for _, sample in weighted) / _STEPS
         self._values = [
             sum([weight * sample.at(index * self._step_s) for weight, sample in weighted])
-            for index in range(_STEPS + 2)
-        ]
+            for index in range(_STEPS)
+        ] + [0.0]
 
     def over(self, age_s: float, moments: Sequence[float]) -> List[float]:
         values, found = self._values, []
         for moment in moments:
             place = (age_s + moment) / self._step_s
-            index = int(place) if place < _STEPS else _STEPS
-            low = values[index]
-            found.append(low + (values[index + 1] - low) * (place - index))
+            index = int(place)
+            if index < _STEPS:
+                found.append(values[index] + (values[index + 1] - values[index]) * (place - index))
+            else:
+                found.append(0.0)
         return found

@@ -11,6 +11,13 @@ from .job import Job, likeness
 MOST_TARGETS = 50000
 _MOST_FAMILIES = 2000
 _SAMPLES_PER_FAMILY = 80
+# Members this many times the usual size are remembered for longer, or too few would be known.
+_RARE = 2
+_RARE_PER_FAMILY = 30
+# The first jobs of a family to finish are its quick ones. The rest are taken to last longer by this
+# share, which halves once so many have finished.
+_SLOWER = 0.4
+_SLOWER_HALVED_BY = 10
 _MOST_WAYS = 9
 # No job takes just as long as the one that it is compared with.
 _STRETCHES = (1.0, 1.15, 0.9)
@@ -27,10 +34,10 @@ _BLUR = 1.25
 _BLUR_S = 0.06
 # The share of its life that a job may have behind it: one of a new kind, and one that has merely
 # outlasted the others of its kind.
-_EARLY_PROGRESS = (0.15, 0.2, 0.27, 0.36)
+_EARLY_PROGRESS = (0.21, 0.28, 0.38, 0.5)
 _LATE_PROGRESS = (0.6, 0.75, 0.9)
 # Any job that matters lives for seconds, however young it is now.
-_HEAD_START_S = 0.4
+_HEAD_START_S = 0.5
 # A job that has stopped growing may start again: this is the share of its mean pace assumed.
 _LEAST_PACE = 0.2
 _CAUTIOUS_QUANTILE = 0.75
@@ -109,17 +116,24 @@ def _bucket(amount: float, unit: float, width: float) -> int:
 class _Family:
     def __init__(self) -> None:
         self.samples: Deque[Sample] = deque(maxlen=_SAMPLES_PER_FAMILY)
+        self._rare: Deque[Sample] = deque(maxlen=_RARE_PER_FAMILY)
         self.peak = 0.0
         # Changes when enough has been learned to be worth forecasting again.
         self.edition = 0
         self._news = 0
 
     def add(self, sample: Sample) -> None:
+        if len(self.samples) == _SAMPLES_PER_FAMILY and self.samples[0].peak > _RARE * self.peak:
+            self._rare.append(self.samples[0])
         self.samples.append(sample)
         self.peak += (sample.peak - self.peak) / len(self.samples)
         self._news += 1
         if self._news >= len(self.samples) ** 2 / _SAMPLES_PER_FAMILY:
             self.edition, self._news = self.edition + 1, 0
+
+    def peers_of(self, job: Job) -> Sequence[Sample]:
+        """The rare ones would make a job that is still small seem likelier to be one of them."""
+        return [*self.samples, *self._rare] if job.peak > self.peak else self.samples
 
     def has_room_for(self, job: Job) -> bool:
         """A stranger that is already as large as its largest members is of another kind."""
@@ -131,14 +145,17 @@ class _Family:
         age_s, memory = job.age_s, job.memory
         earlier_s, later_s = age_s / _BLUR - _BLUR_S, age_s * _BLUR + _BLUR_S
         scaled = []
-        for sample in self.samples:
+        for sample in self.peers_of(job):
             if sample.duration_s > age_s:
                 sizes = (sample.at(earlier_s), sample.at(min(later_s, sample.duration_s * 0.999)))
                 scale = resemblance(memory, sorted((memory, *sizes))[1], sample.peak)
                 scaled.append((abs(math.log(scale)), scale, sample))
         reach = min(min(scaled)[0] + _ALIKE, _UNLIKE) if scaled else 0
+        slower = 1 + _SLOWER / (1 + len(self.samples) / _SLOWER_HALVED_BY)
         return [
-            Sample(int(max(sample.peak * scale, memory)), sample.duration_s, sample.profile)
+            Sample(
+                int(max(sample.peak * scale, memory)), sample.duration_s * slower, sample.profile
+            )
             for distance, scale, sample in scaled
             if distance <= reach
         ]
@@ -153,6 +170,11 @@ def _extrapolate(job: Job, progresses: Iterable[float], head_start_s: float = 0)
         sample_of([*past, (life_s, job.peak + pace * (life_s - age_s))], life_s)
         for life_s in ((age_s + head_start_s) / progress for progress in progresses)
     ]
+
+
+def _keeps_up(job: Job, elder: Job) -> bool:
+    """Whether it is not much smaller than the elder was at its age."""
+    return math.log(resemblance(job.memory, elder.memory_at(job.age_s), elder.peak)) > -_UNLIKE
 
 
 class Forecaster:
@@ -202,7 +224,7 @@ class Forecaster:
     def _compare(self, job: Job) -> Forecast:
         """The fewer jobs like it have finished, the more it is feared to be of a larger kind."""
         families = [self._families.get(name) for name in job.families]
-        own = families[0].samples if families[0] else ()
+        own = families[0].peers_of(job) if families[0] else ()
         ways = families[0].nearest(job) if families[0] else []
         # One that is merely behind the others of its folder is still their like.
         ways = ways or [s for s in own if s.peak >= job.peak and s.duration_s > job.age_s]
@@ -261,6 +283,6 @@ class Forecaster:
                 own = forecasts[index]
                 is_behind = job.age_s < elder.age_s and job.peak <= elder.peak
                 is_better = count > own.support and (guide.peak > own.peak or not own.is_founded)
-                if is_behind and is_better:
+                if is_behind and is_better and _keeps_up(job, elder):
                     forecasts[index] = guide
         return forecasts

@@ -5,7 +5,7 @@ import math
 import os
 from typing import List, Optional, Tuple
 
-from .curves import Sample, sample_of
+from .curves import Sample, between, sample_of
 
 _IDS = itertools.count(1)
 _THINNING = 1.08
@@ -14,7 +14,7 @@ _SETTLING_S = 0.15
 _SETTLING = 0.05
 # A held job does not grow once it has stopped, but someone may kill it.
 _STOPS_IN_S = 0.02
-_REST_S = 0.75
+_REST_S = 2.0
 
 
 class Job:
@@ -91,6 +91,10 @@ class Job:
     @property
     def is_settled(self) -> bool:
         return self._observed_age_s - self._grown[0] > max(_SETTLING_S, self.age_s * _SETTLING)
+
+    def memory_at(self, age_s: float) -> float:
+        ages, sizes = zip(*self.trace)
+        return between(ages, sizes, age_s)
 
     def sample(self) -> Sample:
         return sample_of([*self.trace, (self.age_s, self.memory)], self.age_s)._replace(

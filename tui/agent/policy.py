@@ -14,19 +14,19 @@ from .job import Job
 # To start, a job must leave this share of the budget free, and more the more is in doubt. A
 # surprise is absorbed by many small jobs but jams a few large ones, so doubt counts squared.
 _SPARE = 0.02
-_CAUTION = 10.0
+_CAUTION = 11.0
 # The share of a job's cautious need that the others must leave it. All are seldom surprises.
 _SAFETY = 0.25
 # A job that needs less than this share of its size is nearly grown.
 _NEARLY = 0.5
-# By how much of the budget a grown job may be expected to overdraw, and still run.
-_BENEFIT = 0.4
 # A job may pass one that waits if it is lighter by this factor.
 _PASSING = 3
 # Jobs that have stopped growing may run this far into the reserve, as a share of the budget.
 _OVERDRAFT = 0.015
 # Jobs are ended only if together they hold this share of a shortfall.
 _WORTH_ENDING = 0.1
+# A job spends its life growing, so on average it has this share of its peak.
+_FILL = 0.6
 # Of the budget, the most that is kept for light jobs.
 _MOST_FOR_LIGHT_JOBS = 0.5
 
@@ -167,9 +167,13 @@ class _Admission:
         return job.size < self._passes_below
 
     def _fits(self, job: Demand, least: Iterable[float], margin: float = 0) -> bool:
-        """Whether it leaves `least` free at each moment at which it has grown."""
+        """Whether it leaves `least` and `margin` free when it has grown, and part for part of it.
+
+        So a job may start while memory is nearly full, if it will grow only after others end.
+        """
+        memory, growth = job.memory, max(1, job.size - job.memory)
         return all(
-            size <= job.memory or free + job.memory - size >= floor + margin
+            size <= memory or free >= (size - memory) * (1 + (floor + margin) / growth)
             for free, size, floor in zip(self._free, job.future, least)
         )
 
@@ -188,14 +192,10 @@ class _Admission:
         return others
 
     def _is_wanted(self, job: Demand) -> bool:
-        """The earlier a job is held the less it costs, so only grown ones get the benefit of doubt.
-
-        A guess gets none, since it may be wrong for a whole folder at once.
-        """
-        if job.need < _NEARLY * job.memory:
+        """Holding a light job, or one that is nearly grown, would save next to nothing."""
+        if self._weight(job) <= 1 or job.need < _NEARLY * job.memory:
             return True
-        grown = job.memory / (job.memory + job.need + 1) if job.founded else 0
-        return self._may_pass(job) and self._fits(job, repeat(-grown * _BENEFIT * self._budget))
+        return self._may_pass(job) and self._fits(job, repeat(0))
 
     def _keep(self, started: Sequence[Demand]) -> None:
         """The banker's algorithm: each job may finish with what those before it give back."""
@@ -220,15 +220,15 @@ class _Admission:
         if self._first_in_line is not None:
             self._passes_below = min(self._passes_below, self._budget / self._limit)
 
-    def _is_light(self, job: Demand) -> bool:
-        return job.size * self._limit <= self._budget
+    def _weight(self, job: Demand) -> float:
+        """Up to 1 it is light: every slot could have a job like it."""
+        return job.size * self._limit / self._budget
 
     def _kept_for_light_jobs(self) -> List[float]:
         """Light jobs fill many slots for little memory, so heavy ones leave room for their flow."""
-        light = [job for job in self._queue if self._is_light(job)]
+        light = [job for job in self._queue if self._weight(job) <= 1]
         at_once = min(1, self._limit / (len(light) + 1))
-        # A job spends its life growing, so on average it has well under its peak.
-        steady = sum([job.size for job in light]) * at_once * 2 / 3
+        steady = sum([job.size for job in light]) * at_once * _FILL
         kept = [min(steady, _MOST_FOR_LIGHT_JOBS * self._budget)] * len(self._free)
         for job in light:
             if job.started:
@@ -243,9 +243,10 @@ class _Admission:
                 return
             if not self._may_pass(job):
                 continue
-            least, margin = for_light, 0.0
-            if not self._is_light(job):
-                margin = _CAUTION * (self._variance + job.doubt**2) / self._budget
+            least, weight = for_light, self._weight(job)
+            # The lightest jobs fill the margin that the others leave, and are soon gone.
+            margin = min(1, weight) ** 2 * _CAUTION * (self._variance + job.doubt**2) / self._budget
+            if weight > 1:
                 for_heavy = for_heavy or list(map(add, for_light, self._kept_for_light_jobs()))
                 least = for_light if job.overdue else for_heavy
             if not self._run or (job.near_need <= self._spare and self._fits(job, least, margin)):

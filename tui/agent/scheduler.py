@@ -17,8 +17,10 @@ _NEAR_S = 0.1
 _NEAR_SHARE = 0.03
 # Whatever its forecast, a growing job goes on growing for this share of its age.
 _MOMENTUM = 0.2
+# Only what a job has yet to take is in doubt, and of that no more than this share.
+_DOUBTFUL_SHARE = 0.6
 # How long a job may be passed while first in line, in its own durations.
-_PATIENCE = 1.0
+_PATIENCE = 0.4
 _LEAST_PATIENCE_S = 2.0
 
 
@@ -46,7 +48,7 @@ def _demand(job: Job, forecast: Forecast, future: List[float], now: float) -> po
         overdue=job.first_since is not None and now - job.first_since > patience_s,
         future=future,
         size=max(future),
-        doubt=forecast.doubt,
+        doubt=min(forecast.doubt, _DOUBTFUL_SHARE * need),
         need=need,
         near_need=max(job.pace * _NEAR_S, need * _NEAR_SHARE),
         founded=forecast.is_founded,
