@@ -25,7 +25,9 @@ def test_the_limit_goes_down_and_up_and_no_work_is_lost(start, source, tool):
     first = {process.pid for process in build.processes("hog")}
     build.control(mode="pause")
     wait_for(lambda: build.states("hog") == (0, 8), "the pause")
-    assert all(p.status() == psutil.STATUS_STOPPED for p in build.processes())
+    # One whose child was stopped between vfork and exec waits for it, as if for a disk.
+    frozen = (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
+    wait_for(lambda: all(p.status() in frozen for p in build.processes()), "the tool to stop")
     build.control(mode="run")
     wait_for(lambda: build.states("hog") == (8, 0), "the resumption")
     assert {process.pid for process in build.processes("hog")} == first

@@ -17,14 +17,18 @@ from .view import JobsView
 from .words import size
 
 _TICK_S = 0.08
+# While there is room, a dear tick is followed by this many times its cost in rest, up to a limit.
+# No slot idles for it, since the job born in an ended one's place runs until it is noticed.
+_REST_WHEN_ROOMY = 40
+_LONGEST_TICK_S = 0.2
 _TICK_WHEN_TIGHT_S = 0.025
 # Several times what one CPU can take in a slow tick.
-_ROOMY_PER_CPU = 512 << 20
+_ROOMY_PER_CPU = 768 << 20
 _TICK_WHEN_SHORT_S = 0.01
 _TICK_WHEN_UNGOVERNED_S = 0.25
 _SAMPLE_EVERY_S = 0.25
 # While there is room, sampling is kept to about a hundredth of a CPU.
-_SAMPLE_PER_PROCESS_S = 0.0015
+_SAMPLE_PER_PROCESS_S = 0.002
 _SAMPLE_WHEN_TIGHT_S = 0.06
 # Between samples, a decision is followed by this many times its cost in rest.
 _REST = 10
@@ -101,7 +105,7 @@ class Governor:
                 self._tree.hold(job, True)
 
     def _govern(self, now: float, changed: bool) -> float:
-        tree, controls = self._tree, self._controls
+        tree, controls, began = self._tree, self._controls, time.process_time()
         if changed or now - self._chores_at >= _CHORES_EVERY_S:
             self._do_chores(now)
         paused = controls.mode == "pause" or bool(self._paused_for)
@@ -119,20 +123,23 @@ class Governor:
                 self._stalls.moved(now)
             stalled = self._stalls.check(jobs, now, self._scheduler.first_in_line is not None)
             if sampled or stalled or (now >= self._rested_at and tree.has_news):
-                began = time.process_time()
+                deciding_from = time.process_time()
                 self._decide(now)
-                self._rested_at = now + _REST * (time.process_time() - began)
+                self._rested_at = now + _REST * (time.process_time() - deciding_from)
             elif self._peeks:
                 self._hold_newborns()
         tree.journal.flush()
         if not tree.governed or paused:
             return _TICK_S if paused and (born or changed) else _TICK_WHEN_UNGOVERNED_S
-        if self._minds_memory and self._reading.room < self._reading.limit / 8:
+        return self._rest_after(time.process_time() - began)
+
+    def _rest_after(self, cost_s: float) -> float:
+        room = self._reading.room
+        if self._minds_memory and room < self._reading.limit / 8:
             return _TICK_WHEN_SHORT_S
-        is_roomy = (
-            not self._scheduler.is_tight and self._reading.room > usable_cpus() * _ROOMY_PER_CPU
-        )
-        return _TICK_S if is_roomy else _TICK_WHEN_TIGHT_S
+        if self._scheduler.is_tight or room < usable_cpus() * _ROOMY_PER_CPU:
+            return _TICK_WHEN_TIGHT_S
+        return min(max(_TICK_S, _REST_WHEN_ROOMY * cost_s), _LONGEST_TICK_S)
 
     def _observe(self, now: float, thorough: bool) -> bool:
         """Read the budget, sample the jobs if that is due, and account for those that ended."""

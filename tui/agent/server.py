@@ -1,6 +1,7 @@
 """The agent's one loop: it serves the supervisor's link, and ticks the present step."""
 
 import contextlib
+import gc
 import os
 import select
 import signal
@@ -17,12 +18,17 @@ from .spool import Spool
 from .step import Step
 
 _REPORT_EVERY_S = 0.5
+# A report on more jobs than a screen shows is dear, so those are made half as often.
+_MANY_JOBS = 64
 # The supervisor speaks every second. An exec can outlive its client without a sign.
 _SILENCE_S = 120.0
 # Beyond these the build's output is left in its pipe, and the build waits.
 _SPOOL_LINKED_BYTES = 2 << 20
 _SPOOL_UNLINKED_BYTES = 64 << 20
+# Gathered output may wait this much longer for a tick, which saves waking twice.
+_READ_SLACK_S = 0.1
 _CHUNK = 1 << 18
+_ALLOCATIONS_PER_COLLECTION = 20000
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -46,6 +52,8 @@ class Server:
     def serve(self) -> None:
         system.adopt_orphans()
         launch.raise_own_file_limit()
+        # Little here is garbage in a cycle, and each search for it reads the whole tree.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -77,7 +85,7 @@ class Server:
         most = _SPOOL_LINKED_BYTES if self._link else _SPOOL_UNLINKED_BYTES
         wake_at = min(self._report_at, step.due_at) if step else self._report_at
         if step and step.read_at > time.monotonic():
-            wake_at = min(wake_at, step.read_at)
+            wake_at = min(wake_at, step.read_at + _READ_SLACK_S)
         elif step and step.output is not None and self._spool.size_bytes < most:
             watched[step.output] = select.POLLIN
         poll = select.poll()
@@ -105,16 +113,16 @@ class Server:
             if step.is_over:
                 self._step, self._report_at = None, 0
         if now >= self._report_at:
-            self._report_at = now + _REPORT_EVERY_S
-            self._report()
+            self._report(now)
             if self._link and now - self._heard_at > _SILENCE_S:
                 self._drop_link()
             if not self._link and now - self._heard_at > self._setup.grace_s:
                 self._close()
         self._send()
 
-    def _report(self) -> None:
-        view = self._step.view() if self._step else {"limit": self._controls.limit}
+    def _report(self, now: float) -> None:
+        view: wire.Message = self._step.view() if self._step else {"limit": self._controls.limit}
+        self._report_at = now + _REPORT_EVERY_S * (1 + (len(view.get("jobs", ())) > _MANY_JOBS))
         if self._link and len(self._outgoing) <= 2 * _CHUNK:
             self._outgoing += wire.encode({"type": "governing", "view": view})
 

@@ -26,7 +26,7 @@ _LINGER_S = 0.25
 _AWAIT_MEMORY_S = 60.0
 _CHUNK = 1 << 16
 # A trickle of lines is left to gather in its pipe, since each frame wakes three processes.
-_GATHER_S = 0.08
+_GATHER_S = 0.06
 _TORRENT_BYTES = 4096
 _TORRENT_S = 2.0
 

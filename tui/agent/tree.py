@@ -191,26 +191,27 @@ class Tree:
                 self._record(process, [o for o in process.outputs if o.since] + opened)
 
     def _adopt(self, born: Dict[int, procfs.Status]) -> bool:
-        agent, adopted = os.getpid(), False
+        agent = os.getpid()
+        adopted: Set[int] = set()
         # A parent has the lower number, except when the numbers have just wrapped around.
         while True:
             ours = [
                 pid for pid, s in born.items() if s.parent == agent or s.parent in self.processes
             ]
             if not ours:
-                return adopted
+                return bool(adopted)
             for pid in ours:
                 status = born.pop(pid)
                 known = self.processes.get(pid)
                 if known and not known.measure():
                     self._forget(known)
                 if pid not in self.processes and not status.dead:
-                    self._add(pid, status)
-                    adopted = True
+                    self._add(pid, status, parent_is_fresh=status.parent in adopted)
+                    adopted.add(pid)
 
-    def _add(self, pid: int, status: procfs.Status) -> None:
+    def _add(self, pid: int, status: procfs.Status, parent_is_fresh: bool) -> None:
         parent = self.processes.get(status.parent)
-        if parent and not parent.dispatches:
+        if parent and not parent.dispatches and not (parent_is_fresh and parent.is_placed):
             # It may have turned into a build tool by exec since it was last seen.
             self._refresh(parent, has_child=True)
         process = self.processes[pid] = Process(pid, status, parent)
@@ -329,7 +330,7 @@ class Tree:
         return path.rpartition("/execroot/")[2][-_LONGEST_NAME:]
 
     def _record(self, process: Process, found: List[Output]) -> None:
-        if set(found) != set(process.outputs):
+        if found != process.outputs and set(found) != set(process.outputs):
             process.outputs = list(dict.fromkeys(found))[-_MOST_OUTPUTS:]
             self.journal.record(process.pid, process.outputs)
 

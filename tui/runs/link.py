@@ -28,7 +28,6 @@ _CLOSE_WAIT_S = 20.0
 # Once the user has asked to stop, a broken link is not worth a long wait.
 _GRACE_WHEN_LEAVING_S = 5.0
 _SAVE_EVERY_S = 60.0
-_ACKNOWLEDGE_EVERY = 8
 _ENDED_STATES = ("gone", "exited", "stopped", "dead", "failed", "oomkilled", "evicted")
 
 
@@ -166,8 +165,7 @@ class AgentLink:
 
     def _follow(self, step: Step, on_output: Callable[[bytes], None]) -> StepResult:
         while frame := self._frames.get():
-            if self._frames.empty() or frame.number % _ACKNOWLEDGE_EVERY == 0:
-                self._line.acknowledge(frame.number)
+            self._line.acknowledge(frame)
             if frame.kind == wire.OUTPUT:
                 on_output(frame.payload)
                 continue

@@ -10,9 +10,11 @@ from tui.errors import StokerError
 from tui.runtimes.base import Channel
 
 _HEARTBEAT_S = 1.0
-# The agent speaks twice a second.
+# The agent speaks at least once a second.
 _SILENCE_S = 45.0
 _LONGEST_RETRY_DELAY_S = 5.0
+# Well below what the agent keeps unacknowledged before it makes the build wait.
+_ACKNOWLEDGE_AT_BYTES = 256 << 10
 
 
 class Line:
@@ -42,7 +44,8 @@ class Line:
         self._received = 0
         self._heard_at = time.monotonic()
         self._dropped = threading.Event()
-        self.acknowledge(0)
+        self._unacknowledged_bytes = 0
+        self.want({"type": "acknowledge", "number": 0})
 
     @property
     def silent_s(self) -> float:
@@ -63,8 +66,16 @@ class Line:
         with self._changed:
             self._wanted.pop(kind, None)
 
-    def acknowledge(self, number: int) -> None:
-        self.want({"type": "acknowledge", "number": number})
+    def acknowledge(self, frame: wire.Frame) -> None:
+        """A trickle is left to the next heartbeat, since each message wakes three processes."""
+        message = {"type": "acknowledge", "number": frame.number}
+        self._unacknowledged_bytes += len(frame.payload)
+        if self._unacknowledged_bytes >= _ACKNOWLEDGE_AT_BYTES:
+            self._unacknowledged_bytes = 0
+            self.want(message)
+        else:
+            with self._changed:
+                self._wanted["acknowledge"] = wire.encode(message)
 
     def drop(self) -> None:
         """For good."""
