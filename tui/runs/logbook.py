@@ -55,7 +55,7 @@ class Logbook:
     def begin_attempt(self) -> None:
         """Forget what was found so far: the step is being repeated, and may well succeed."""
         with self._lock:
-            self._scanner = Scanner(first_line=self._lines + 1, first_offset=self._file.size)
+            self._scanner: Scanner | None = None
             self._progress = Progress()
 
     def output(self, chunk: bytes) -> None:
@@ -83,12 +83,21 @@ class Logbook:
 
     def findings(self, *, failed: bool = False) -> list[Finding]:
         with self._lock:
-            return self._scanner.finish() if failed else self._scanner.findings()
+            if failed:
+                return self._started_scanner().finish()
+            return self._scanner.findings() if self._scanner else []
 
     def close(self) -> None:
         self._file.close()
 
+    def _started_scanner(self) -> Scanner:
+        """Made when there is output, so that no build waits for the rules to be compiled."""
+        if self._scanner is None:
+            self._scanner = Scanner(first_line=self._lines + 1, first_offset=self._file.size)
+        return self._scanner
+
     def _write_pending(self) -> None:
+        self._started_scanner()
         lines = self._masker.output(bytes(self._pending))
         self._pending.clear()
         if kept := self._listener(lines) if self._listener else lines:
@@ -99,4 +108,5 @@ class Logbook:
         self._file.append(data)
         self._lines += data.count(b"\n")
         self._at_line_start = data.endswith(b"\n")
-        self._scanner.feed(data)
+        if self._scanner:
+            self._scanner.feed(data)
