@@ -2,8 +2,8 @@
 """Measure the governor beside fixed -j, under real memory caps. Needs root and cgroup version 1.
 
 The parts: `model` (the scale model, against the best fixed -j), `history` (its second build),
-`harder` (scattered, late and neighbour), `spare` (the cost with memory to spare), and `nvcc` and
-`lightgbm` (real compilers).
+`harder` (late and neighbour), `scattered` (the closest contest, so it is timed on three seeds),
+`spare` (the cost with memory to spare), and `nvcc` and `lightgbm` (real compilers).
 """
 
 import argparse
@@ -35,6 +35,7 @@ while not os.path.exists("over"):
     time.sleep(0.1)
 """
 REAL_JOBS = 16
+SPARE_ROUNDS = 2
 LIGHTGBM = "lightgbm==4.6.0"
 
 KERNEL = """#include <thrust/device_vector.h>
@@ -112,17 +113,18 @@ class Bench:
             width -= max(1, round(width * 0.04))
         return width, trial
 
-    def against_fixed(self, shapes, drivers, seeds):
+    def against_fixed(self, shapes, drivers, timed_seeds, other_seeds=()):
         # These mostly sleep, so the shapes share the machine.
-        cases = [(shape, seed) for seed in self.baseline_seeds for shape in shapes]
+        cases = [(shape, seed) for seed in timed_seeds for shape in shapes]
         fixed = self.each(self.best_fixed, cases, len(shapes))
         fixed = {case: self.retimed(*case, *found) for case, found in fixed.items()}
-        trials = self.each(self.governed, list(itertools.product(shapes, drivers, seeds)))
+        trials = self.each(self.governed, list(itertools.product(shapes, drivers, timed_seeds)), 1)
+        trials |= self.each(self.governed, list(itertools.product(shapes, drivers, other_seeds)))
         for shape, driver in itertools.product(shapes, drivers):
-            own = [trials[shape, driver, seed] for seed in seeds]
+            own = [trials[shape, driver, seed] for seed in (*timed_seeds, *other_seeds)]
             ratios = [
                 f"{trial.seconds / trials[shape, driver, seed].seconds:.2f}x -j{width}"
-                for seed in self.baseline_seeds
+                for seed in timed_seeds
                 for width, trial in [fixed[shape, seed]]
             ]
             print(
@@ -136,10 +138,16 @@ class Bench:
             )
 
     def model(self):
-        self.against_fixed(("roomy", "tight"), ("make", "ninja", "forced"), self.seeds)
+        timed = self.baseline_seeds
+        self.against_fixed(
+            ("roomy", "tight"), ("make", "ninja", "forced"), timed, self.seeds[len(timed) :]
+        )
 
     def harder(self):
-        self.against_fixed(("neighbour", "late", "scattered"), ("make",), self.baseline_seeds)
+        self.against_fixed(("neighbour", "late"), ("make",), self.baseline_seeds)
+
+    def scattered(self):
+        self.against_fixed(("scattered",), ("make",), self.seeds[:3])
 
     def history(self):
         def twice(shape, seed):
@@ -154,7 +162,7 @@ class Bench:
                 flush=True,
             )
 
-        self.each(twice, list(itertools.product(("roomy", "tight"), self.baseline_seeds)))
+        self.each(twice, list(itertools.product(("roomy", "tight"), self.baseline_seeds)), 1)
 
     def spare(self):
         def model(folder):
@@ -165,7 +173,7 @@ class Bench:
 
         for write, jobs in ((model, SLOTS), (compiles, usable_cpus())):
             plain, governed = [], []
-            for _ in self.baseline_seeds:
+            for _ in range(SPARE_ROUNDS):
                 for trials, command in (
                     (plain, ["make", f"-j{jobs}"]),
                     (governed, stoker(jobs, "make")),
@@ -223,7 +231,7 @@ class Bench:
         self.real("lightgbm", configure)
 
 
-PARTS = ("model", "history", "harder", "spare", "nvcc", "lightgbm")
+PARTS = ("spare", "scattered", "model", "history", "harder", "nvcc", "lightgbm")
 
 
 def main():
@@ -232,7 +240,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="for the scale model")
     parser.add_argument("--baseline-seeds", type=int, default=1, help="for each comparison")
     parser.add_argument(
-        "--at-once", type=int, default=1, help="model builds that share the machine"
+        "--at-once", type=int, default=3, help="untimed model builds that share the machine"
     )
     parser.add_argument("--keep", action="store_true", help="keep the builds and their logs")
     args = parser.parse_args()

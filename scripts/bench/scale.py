@@ -22,28 +22,28 @@ from tui.runs.recorder import Recorder
 from tui.secrets import Masker
 
 STOKER = [sys.executable, "-m", "tui"]
+STARTS_WITHIN_S = 2
 COMPILER_LINE = "[ 42%] Building CXX object paddle/phi/CMakeFiles/phi.dir/kernels/cpu/conv.cc.o"
 
 
-def supervisors(starter: psutil.Process) -> list[psutil.Process]:
-    """Those that have detached."""
-    code = f"{paths.runs_home()}/*/code"
+def detached() -> list[psutil.Process]:
+    """The supervisor and the agent's processes, all of which run from the run's folder."""
+    code = f"{paths.runs_home()}/*"
     return [
         process
-        for process in psutil.process_iter(["cmdline", "ppid"])
+        for process in psutil.process_iter(["cmdline"])
         if fnmatch.filter(process.info["cmdline"] or (), code)
-        and process.info["ppid"] != starter.pid
     ]
 
 
 def measure(*arguments: str) -> tuple[float, float]:
-    """Seconds, and the peak MiB of the command or of the supervisor that it starts."""
+    """Seconds, and the peak MiB of the largest of Stoker's own processes."""
     started, peak = time.monotonic(), 0
     command = psutil.Popen([*STOKER, *arguments], stdout=subprocess.DEVNULL)
-    watched = [command]
+    watched = {command}
     while command.poll() is None:
-        if arguments[0] == "run" and len(watched) == 1:
-            watched += supervisors(command)
+        if arguments[0] == "run" and time.monotonic() - started < STARTS_WITHIN_S:
+            watched.update(detached())
         for process in watched:
             try:
                 peak = max(peak, process.memory_info().rss)
@@ -86,12 +86,22 @@ def long_line(mib: int) -> tuple[float, float]:
     return measure("run", "sh", "-c", f"head -c {mib}M /dev/zero | tr '\\0' x")
 
 
+def many_jobs(count: int) -> tuple[float, float]:
+    """Each has a target of its own, and lives long enough to be seen, held and learned from."""
+    targets = [f"d{number // 100}/u{number}.o" for number in range(count)]
+    for target in targets[::100]:
+        Path(target).parent.mkdir()
+    Path("Makefile").write_text(f"all: {' '.join(targets)}\n%.o:\n\t@exec sleep 0.3 > $@\n")
+    return measure("run", "--jobs", "256", "--", "make", "--no-builtin-rules")
+
+
 CASES: list[tuple[str, Callable[[int], tuple[float, float]], int]] = [
     ("`stoker runs`, {:,} runs", many_runs, 100),
     ("`stoker status`, a run of {:,} hours", long_run, 10),
     ("a config of {:,} keys", large_config, 1000),
     ("a build that prints {:,} lines", much_output, 1_000_000),
     ("a build that prints one line of {:,} MiB", long_line, 20),
+    ("a build of {:,} jobs", many_jobs, 20_000),
 ]
 
 
