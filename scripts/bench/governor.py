@@ -136,6 +136,7 @@ class Bench:
                 sep="",
                 flush=True,
             )
+        return fixed, trials
 
     def model(self):
         timed = self.baseline_seeds
@@ -147,7 +148,16 @@ class Bench:
         self.against_fixed(("neighbour", "late"), ("make",), self.baseline_seeds)
 
     def scattered(self):
-        self.against_fixed(("scattered",), ("make",), self.seeds[:3])
+        """A fixed -j lives by the luck of the order, so one that is safe in all is timed too."""
+        fixed, trials = self.against_fixed(("scattered",), ("make",), self.seeds[:3])
+        safe = min(width for width, _ in fixed.values())
+        for (shape, seed), (width, trial) in fixed.items():
+            if width != safe:
+                trial, _ = self.build_model(shape, seed, ["make", f"-j{safe}"])
+            ratio = trial.seconds / trials[shape, "make", seed].seconds
+            print(
+                f"{shape} seed {seed}: make -j{safe}: {trial}; Stoker is {ratio:.2f}x", flush=True
+            )
 
     def history(self):
         def twice(shape, seed):
