@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.rig.docker import docker_daemon, docker_engine  # noqa: F401
@@ -31,3 +33,9 @@ def gated(tmp_path, stoker_home):
     yield project
     end_live_runs()
     project.end_processes()
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
