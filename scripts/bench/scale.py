@@ -44,6 +44,8 @@ def measure(*arguments: str) -> tuple[float, float]:
     while command.poll() is None:
         if arguments[0] == "run" and time.monotonic() - started < STARTS_WITHIN_S:
             watched.update(detached())
+        # In a long build the number of one that has ended soon belongs to a stranger.
+        watched = {process for process in watched if process.is_running()}
         for process in watched:
             try:
                 peak = max(peak, process.memory_info().rss)
