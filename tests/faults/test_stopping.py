@@ -125,12 +125,40 @@ def test_a_dockerfiles_command_hangs(gated, docker_engine, hang):
     wait_for(lambda: not hang.processes() and not docker_engine.containers(), "the engine's part")
 
 
-def test_a_new_container_hangs_before_the_agent_starts(gated, docker_engine, hang):
+@pytest.fixture
+def hung_in_a_new_container(gated, docker_engine, hang):
     files = {"usr/bin/python3": hang.script.encode()}
     docker_engine.import_image("stoker-test:hangs", busybox=True, files=files)
     run = detach("run", "--image", "stoker-test:hangs", "true", cwd=gated.path)
     wait_for(hang.processes, "the image's Python")
-    stop(run, "launch")
+    return run
+
+
+def test_a_new_container_hangs_before_the_agent_starts(hung_in_a_new_container, docker_engine):
+    stop(hung_in_a_new_container, "launch")
+    assert not docker_engine.containers()
+
+
+@pytest.mark.parametrize("end", ["interrupted", "stopped"])
+def test_clean_finds_the_container_of_a_launch_that_was_cut_short(
+    hung_in_a_new_container, docker_engine, end
+):
+    run = hung_in_a_new_container
+    if end == "interrupted":
+        supervisor_of(run).kill()
+    else:
+        # With the engine out of reach, the stop cannot remove the container itself.
+        moved = docker_engine.socket.rename(docker_engine.folder / "moved")
+        try:
+            stop(run, "launch")
+        finally:
+            moved.rename(docker_engine.socket)
+    state = wait_for_end(run)
+    assert (state.state, state.placement) == (end, None)
+    assert docker_engine.containers()
+
+    stoker("clean", "--yes", expect=0)
+
     assert not docker_engine.containers()
 
 

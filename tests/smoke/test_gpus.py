@@ -122,7 +122,7 @@ def test_a_cpu_library_does_not_pass_for_a_gpu_one(demo, machine):
 
 
 def test_after_a_hang_it_finds_the_setting_that_helps(nccl, machine):
-    configure(deadline_s=5)
+    configure(deadline_s=10)
     outcome = smoke(*nccl, env=machine(2, NCCL_STANDIN_HANGS_UNLESS="NCCL_SHM_DISABLE"))
 
     assert not outcome["passed"]

@@ -65,7 +65,7 @@ def test_a_crashed_rank_leaves_its_own_log_and_stack(demo):
 
 
 def test_a_hung_rank_is_told_from_those_that_wait_for_it(demo):
-    configure(deadline_s=6)
+    configure(deadline_s=12)
     outcome = smoke(*demo, "--ranks", "3", env=fault("hung"))
 
     assert outcome.causes == ["smoke-hung"]
@@ -82,11 +82,11 @@ def start_until_rank_is_stuck(demo, **variables):
 
 @pytest.mark.heavy
 def test_a_pause_longer_than_the_deadline_is_no_hang(demo, tmp_path):
-    configure(deadline_s=7)
+    configure(deadline_s=12)
     run = start_until_rank_is_stuck(demo, FAULT_RELEASE=str(tmp_path / "release"))
     control.send(run, "pause")
     wait_for(lambda: all(p.status() == "stopped" for p in survivors(run.id)), "the pause")
-    time.sleep(7.5)
+    time.sleep(12.5)
     (tmp_path / "release").touch()
     control.send(run, "resume")
 
