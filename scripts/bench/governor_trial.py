@@ -57,9 +57,11 @@ def run(folder, command, cap_mib=None):
     home, log = folder.with_name(f"{folder.name}-home"), folder.with_name(f"{folder.name}.log")
     env = {**os.environ, "STOKER_HOME": str(home), "STOKER_PUBLIC": str(home / "public")}
     env.pop("MAKEFLAGS", None)
-    argv = [sys.executable, CAPPED, str(cap_mib), *command] if cap_mib else command
+    is_governed = "tui" in " ".join(command)
+    cap = [sys.executable, CAPPED, *["--until-kill"] * (not is_governed), str(cap_mib)]
+    argv = [*cap, *command] if cap_mib else command
     done, shares = threading.Event(), [0.0]
-    if "tui" in " ".join(command):
+    if is_governed:
         threading.Thread(target=_watch_agent, args=(home, done, shares), daemon=True).start()
     with log.open("wb") as output:
         started = time.monotonic()
