@@ -209,9 +209,10 @@ class Bench:
         )
 
     def real(self, name, prepare):
+        """Plain make goes last: with the compiler not yet cached, it thrashes before it dies."""
         for label, command in (
-            (f"make -j{REAL_JOBS}", ["make", f"-j{REAL_JOBS}"]),
             (f"stoker --jobs {REAL_JOBS}", stoker(REAL_JOBS, "make")),
+            (f"make -j{REAL_JOBS}", ["make", f"-j{REAL_JOBS}"]),
         ):
             prepare(folder := self.folder(name))
             print(f"{name} in {CAP_MIB} MiB, {label}: {run(folder, command, CAP_MIB)}", flush=True)
