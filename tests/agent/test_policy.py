@@ -79,6 +79,26 @@ def test_a_job_starts_in_full_memory_if_it_grows_only_after_others_end():
     assert decide(Snapshot([ending, quick], limit=4, room=50)).run == {0}
 
 
+@pytest.mark.parametrize(("held_memory", "run"), [(50, {0, 2}), (200, {0})])
+def test_a_held_job_keeps_its_slot_once_it_has_much_of_the_memory(held_memory, run):
+    jobs = [
+        flat(0, 700, memory=600, started=True)._replace(peak=600, need=100),
+        flat(1, 700, memory=held_memory, started=True),
+        flat(2, 10),
+    ]
+    assert decide(Snapshot(jobs, limit=2, room=400 - held_memory)).run == run
+
+
+def test_a_free_slot_goes_to_a_started_job_before_a_new_one():
+    jobs = [
+        flat(0, 700, memory=600, started=True)._replace(peak=600, need=100),
+        flat(1, 700, memory=50, started=True)._replace(peak=50),
+        flat(2, 10, memory=5, started=True)._replace(peak=5),
+        flat(3, 10),
+    ]
+    assert decide(Snapshot(jobs, limit=2, room=345)).run == {0, 2}
+
+
 def test_the_least_work_is_given_up():
     jobs = [
         Demand(id, memory, started=True, work_s=work_s)

@@ -29,6 +29,9 @@ _WORTH_ENDING = 0.1
 _FILL = 0.6
 # Of the budget, the most that is kept for light jobs.
 _MOST_FOR_LIGHT_JOBS = 0.5
+# Once held jobs have this share of the budget, they keep their slots: new jobs in their places
+# would be held half grown in turn, until no job had the room to finish.
+_JAMMED = 0.15
 
 
 class Demand(NamedTuple):
@@ -147,8 +150,14 @@ class _Admission:
         for job in [job for job in self._queue if job.urgent][: self._limit]:
             self._choose(job)
         rest = [job for job in self._queue if not job.urgent]
-        self._keep([job for job in rest if job.started][: self._limit - len(self._run)])
-        self._start([job for job in rest if not job.started])
+        started = [job for job in rest if job.started]
+        waiting = [job for job in rest if not job.started]
+        slots = self._limit - len(self._run)
+        self._keep(started[:slots])
+        running = set(self._run)
+        if sum([job.memory for job in started if job.id not in running]) > _JAMMED * self._budget:
+            waiting = waiting[: max(0, slots - len(started))]
+        self._start(started[slots:] + waiting)
         return Decision(frozenset(self._run), (), self._first_in_line)
 
     def _choose(self, job: Demand) -> None:
