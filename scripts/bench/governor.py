@@ -35,7 +35,8 @@ while not os.path.exists("over"):
     time.sleep(0.1)
 """
 REAL_JOBS = 16
-SPARE_ROUNDS = 2
+SPARE_ROUNDS = 4
+NOTING_CPU_TIME = """LC_ALL=C TIMEFORMAT='%U %S' bash -c '{ time "$$@"; } 2>>cpu' bash"""
 LIGHTGBM = "lightgbm==4.6.0"
 
 KERNEL = """#include <thrust/device_vector.h>
@@ -174,30 +175,45 @@ class Bench:
 
         self.each(twice, list(itertools.product(("roomy", "tight"), self.baseline_seeds)), 1)
 
+    def taking_turns(self, write, jobs):
+        """Builds with no cap: the (trial, folder) pairs of plain make, then those of Stoker."""
+        plain, governed = [], []
+        sides = [(plain, ["make", f"-j{jobs}"]), (governed, stoker(jobs, "make"))]
+        for _ in range(SPARE_ROUNDS):
+            for builds, command in sides:
+                write(folder := self.folder("spare"))
+                trial = run(folder, command)
+                assert trial.succeeded, f"see {folder}.log"
+                builds.append((trial, folder))
+            print(f"  plain {plain[-1][0]}; Stoker {governed[-1][0]}", flush=True)
+            sides.reverse()
+        without, with_ = (statistics.mean(t.seconds for t, _ in b) for b in (plain, governed))
+        print(
+            f"{write.__name__}, {jobs} jobs: {without:.1f} s plain, {with_:.1f} s with Stoker "
+            f"({with_ / without - 1:+.1%}); the agent used "
+            f"{statistics.mean(t.agent_share for t, _ in governed):.1%} of a core",
+            flush=True,
+        )
+        return plain, governed
+
     def spare(self):
         def model(folder):
             write_model(folder, units_of(SHAPES["roomy"], 1))
 
         def compiles(folder):
-            self.write_project(folder, "c++ -O2", {f"u{n}.cc": UNIT.format(n=n) for n in range(24)})
+            units = {f"u{n}.cc": UNIT.format(n=n) for n in range(24)}
+            self.write_project(folder, f"{NOTING_CPU_TIME} c++ -O2", units)
 
-        for write, jobs in ((model, SLOTS), (compiles, usable_cpus())):
-            plain, governed = [], []
-            for _ in range(SPARE_ROUNDS):
-                for trials, command in (
-                    (plain, ["make", f"-j{jobs}"]),
-                    (governed, stoker(jobs, "make")),
-                ):
-                    write(folder := self.folder("spare"))
-                    trials.append(run(folder, command))
-                    assert trials[-1].succeeded, f"see {folder}.log"
-            without, with_ = (statistics.mean(t.seconds for t in ts) for ts in (plain, governed))
-            print(
-                f"{write.__name__}, {jobs} jobs: {without:.1f} s plain, {with_:.1f} s with Stoker "
-                f"({with_ / without - 1:+.1%}); the agent used "
-                f"{statistics.mean(t.agent_share for t in governed):.1%} of a core",
-                flush=True,
-            )
+        def wall_per_cpu_second(trial, folder):
+            return trial.seconds / sum(map(float, (folder / "cpu").read_text().split()))
+
+        self.taking_turns(model, SLOTS)
+        # A virtual machine's speed drifts by more than Stoker costs, and this ratio cancels that.
+        without, with_ = (
+            statistics.mean(itertools.starmap(wall_per_cpu_second, builds))
+            for builds in self.taking_turns(compiles, usable_cpus())
+        )
+        print(f"compiles, per second of the compiler's CPU time: {with_ / without - 1:+.1%}")
 
     @staticmethod
     def write_project(folder, compiler, sources):
