@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import require
+from tests.rig import require, uids_with_no_account
 from tests.rig.cli import environment
 from tui.reports import public
 from tui.runs.governing import Governing, Job
@@ -109,10 +109,12 @@ def test_an_unusable_place_costs_the_run_nothing(place, monkeypatch):
 
 def test_two_users(place):
     require(os.geteuid() == 0, "needs root, to be two users")
-    with running(PUBLISHER, "first", 54321), running(PUBLISHER, "second", 54322):
+    uids = uids_with_no_account()
+    first, second = next(uids), next(uids)
+    with running(PUBLISHER, "first", first), running(PUBLISHER, "second", second):
         public.publish(RunState(id="mine"))
         owners = {run.id: run.owner for run in public.list_public()}
-    assert owners == {"first": "54321", "second": "54322", "mine": "root"}
+    assert owners == {"first": str(first), "second": str(second), "mine": "root"}
 
 
 def test_bad_files_are_passed_over_and_text_is_made_harmless(place, tmp_path):

@@ -1,6 +1,8 @@
 """Real parts that tests start, and what to do where one is not to be had."""
 
+import itertools
 import os
+import pwd
 import shutil
 import time
 from pathlib import Path
@@ -29,6 +31,14 @@ def require_tool(relative):
     path = TOOLS / relative
     require(path.exists(), f"needs {relative} from scripts/install-rig")
     return path
+
+
+def uids_with_no_account():
+    for uid in itertools.count(54321):
+        try:
+            pwd.getpwuid(uid)
+        except KeyError:
+            yield uid
 
 
 def wait_for(condition, what, timeout_s=60):

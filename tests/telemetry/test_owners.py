@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.rig import wait_for
+from tests.rig import uids_with_no_account, wait_for
 from tui.secrets import Masker
 from tui.telemetry import containers, xids
 from tui.telemetry.lookups import Lookups
@@ -38,8 +38,9 @@ def test_container_from_cgroup(cgroup, label):
 
 
 def test_a_rootless_container_has_its_owner():
-    path = f"0::/user.slice/user-4321.slice/user@4321.service/user.slice/libpod-{ID}.scope"
-    assert containers.parse_cgroups(path).owner == "4321"
+    uid = next(uids_with_no_account())
+    path = f"0::/user.slice/user-{uid}.slice/user@{uid}.service/user.slice/libpod-{ID}.scope"
+    assert containers.parse_cgroups(path).owner == str(uid)
 
 
 def test_a_pod_is_named_from_the_kubelets_log_folders(tmp_path, monkeypatch):
