@@ -41,6 +41,10 @@ class Needs(Struct, frozen=True, kw_only=True):
     cudnn: bool = False
     nccl: bool = False
     submodules: bool = False
+    # Paths of submodules that the build does not use, so they are neither fetched nor missed.
+    unused_submodules: tuple[str, ...] = ()
+    # Addresses that the build itself downloads from, such as `https://example.com`.
+    downloads: tuple[str, ...] = ()
     disk_bytes: int = 0
     open_files: int = 0
     # The interpreter that `python_modules` are looked for in.

@@ -216,6 +216,8 @@ class _Planner:
             cudnn=bool(own.cudnn),
             nccl=bool(own.nccl),
             submodules=bool(own.submodules),
+            unused_submodules=own.unused_submodules,
+            downloads=own.downloads,
             disk_bytes=int((own.disk_gib or 0) * (1 << 30)),
             open_files=own.open_files or 0,
             python=self._python() if uses_python and "$" not in (content.python or "") else None,

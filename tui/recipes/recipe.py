@@ -10,7 +10,15 @@ from tui.tomlfile import canonical
 StepStage = Literal["setup", "configure", "build", "install"]
 OptionKind = Literal["text", "path", "arguments", "architectures"]
 Framework = Literal[
-    "paddle", "pytorch", "flash-attention", "tensorflow", "deeprec", "nccl", "demo", "import"
+    "paddle",
+    "pytorch",
+    "torch-extension",
+    "flash-attention",
+    "tensorflow",
+    "deeprec",
+    "nccl",
+    "demo",
+    "import",
 ]
 # Option names, or `runtime`, each with the patterns that its value may match.
 Condition = dict[str, tuple[str, ...]]
@@ -47,6 +55,8 @@ class RecipeNeeds(Struct, frozen=True, kw_only=True):
     cudnn: bool | None = None
     nccl: bool | None = None
     submodules: bool | None = None
+    unused_submodules: tuple[str, ...] = ()
+    downloads: tuple[str, ...] = ()
     disk_gib: float | None = None
     open_files: int | None = None
     tools: dict[str, str] = {}
