@@ -84,8 +84,8 @@ def make_wheel(path, files):
         **files,
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-        f"{info}/RECORD": "",
     }
+    files[f"{info}/RECORD"] = "".join(f"{member},,\n" for member in files)
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
         for member, content in files.items():

@@ -107,7 +107,7 @@ def test_a_silent_fall_back_to_the_cpu_fails(environment, name, rung, tmp_path):
 
 KERNEL_CHECK = """
 import torch
-from tui.smoke.ladder.adapters.pytorch import FlashAttention
+from tui.smoke.ladder.adapters.extension import FlashAttention
 from tui.smoke.ladder.protocol import Failure, Spec
 
 def attention(q, k, v, causal):

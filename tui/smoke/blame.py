@@ -66,6 +66,12 @@ CAUSES = {
         "This recipe only imports modules, and none is known.",
         "Give --recipe for a framework, or --wheel, or list `modules` in the recipe's [smoke].",
     ),
+    "unloadable": Advice(
+        "A compiled module does not load",
+        "It lacks a library or a symbol, or it crashes as it is loaded.",
+        "A missing symbol of at::, c10:: or torch:: means that it was compiled against another "
+        "PyTorch: build it again against this one. The run's log lists every file that failed.",
+    ),
     "no-gpu": Advice(
         "No GPU to test on",
         "The test was to run on GPUs, and Stoker never falls back to the CPU by itself.",

@@ -36,6 +36,9 @@ class Passed(_Record, kw_only=True, tag="rung"):
     elapsed_s: float
     status: RungStatus = "pass"
     detail: str = ""
+    # Of the import: what the later rungs test, and what the summary has to add.
+    subject: str = ""
+    remark: str = ""
     limitation: str = ""
     backend: str = ""
     transports: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tui.errors import UsageError
 from tui.recipes.plan import SmokeTest
+from tui.recipes.steps import DEFAULT_PYTHON
 from tui.runs.workbench import Workbench
 from tui.secrets import is_secret
 from tui.smoke import fit, verdict
@@ -120,11 +121,31 @@ class _Stage:
         fault = find_fault(climb)
         if fault and fault.cause == "hung" and fault.rung in TOGETHER and spec.on_gpu:
             return self._work_round_hang(drive, climb, report)
+        if spec.without_gpus and report.verdict == "unproven":
+            advice = f"Where there are GPUs, run: {self._command_for_gpus(spec)}"
+            return replace(report, summary=f"{report.summary}. {advice}")
         return report
 
+    def _command_for_gpus(self, spec: Spec) -> str:
+        """The `stoker smoke` line that tests what this run has built."""
+        settings, plan = self._bench.settings, self._bench.plan
+        words = ["stoker", "smoke", "--recipe", settings.recipe or plan.recipe]
+        if plan.image:
+            words += ["--runtime", plan.runtime, "--image", plan.image]
+        if plan.options.get("python", DEFAULT_PYTHON) != DEFAULT_PYTHON:
+            words += ["--python", plan.options["python"]]
+        for name, value in plan.options.items():
+            locates_library = any(path.startswith(f"{value}/") for path in self._test.library_path)
+            if value and locates_library and name in settings.options:
+                words += ["--set", f"{name}={value}"]
+        if spec.wheel:
+            words += ["--wheel", str(self._bench.path / "wheels" / os.path.basename(spec.wheel))]
+        return shlex.join(words)
+
     def _spec(self) -> Spec:
-        settings, test = self._bench.settings, self._test
+        settings, plan, test = self._bench.settings, self._bench.plan, self._test
         variables = self._bench.step_environment()
+        without_gpus = plan.builds and plan.gpus == "none" and test.device == "gpu"
         return Spec(
             framework=test.framework,
             device=test.device,
@@ -132,6 +153,7 @@ class _Stage:
             rungs=("import",) if test.framework == "import" else ALONE + TOGETHER,
             deadline_s=settings.smoke.deadline_s,
             gpu_wait_s=settings.smoke.gpu_wait_s,
+            without_gpus=without_gpus,
             modules=test.modules,
             wheel=variables.get("STOKER_WHEEL", ""),
             installed=test.python is None,
@@ -139,7 +161,7 @@ class _Stage:
             unhide_gpus=settings.gpus == "free",
             library_path=[Template(path).safe_substitute(variables) for path in test.library_path],
             withheld=[n for n, value in {**os.environ, **variables}.items() if is_secret(n, value)],
-            nodes=settings.smoke.nodes,
+            nodes=1 if without_gpus else settings.smoke.nodes,
         )
 
     def _climb_here(self, climb: Climb, env: Mapping[str, str], fed: Callable[[], None]) -> None:

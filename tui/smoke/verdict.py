@@ -5,10 +5,12 @@ from msgspec.structs import replace
 from tui.smoke import links
 from tui.smoke.blame import Fault, find_fault
 from tui.smoke.climb import Climb
+from tui.smoke.ladder.protocol import needs_driver
 from tui.smoke.model import Bandwidth, Rank, Rung, SmokeReport
 from tui.text import format_size
 
 UNPROVEN = "built, multi-GPU unproven"
+UNTESTED = "built, unproven"
 
 
 def progress(climb: Climb) -> SmokeReport:
@@ -29,7 +31,10 @@ def progress(climb: Climb) -> SmokeReport:
 
 def conclude(climb: Climb) -> SmokeReport:
     report = describe(climb)
-    if fault := find_fault(climb):
+    fault = find_fault(climb)
+    if climb.spec.without_gpus and (unproven := _without_gpus(climb, report, fault)):
+        return unproven
+    if fault:
         return failed(report, fault)
     pending = [rung.name for rung in report.rungs if rung.status == "pending"]
     if not pending:
@@ -45,6 +50,20 @@ def conclude(climb: Climb) -> SmokeReport:
     output = climb.other_output()
     last_words = next(filter(None, reversed(output)), "no result")
     return failed(report, Fault(pending[0], "incomplete", last_words, log=output))
+
+
+def _without_gpus(climb: Climb, report: SmokeReport, fault: Fault | None) -> SmokeReport | None:
+    """The report of a build with `--gpus none`, unless something is wrong with the build."""
+    if fault and fault.rung == "import" and (library := needs_driver(fault.detail)):
+        seen = f"The import could not be tested: it needs {library}, which comes with the driver"
+        report = _with_rung(report, Rung(name="import", status="skip", detail=fault.detail))
+    elif not fault and climb.ended and climb.all_passed("devices"):
+        seen = f"Imported {report.rungs[0].detail}"
+    else:
+        return None
+    summary = f"{UNTESTED}: nothing ran on a GPU, because of --gpus none. {seen}"
+    report = _skip_pending(report, "needs a GPU, and the build has --gpus none")
+    return replace(report, verdict="unproven", summary=summary)
 
 
 def failed(report: SmokeReport, fault: Fault) -> SmokeReport:
@@ -143,17 +162,18 @@ def _judge_bandwidth(climb: Climb, report: SmokeReport, rung: Rung) -> Rung:
 
 
 def _success(climb: Climb, report: SmokeReport) -> str:
-    imported = report.rungs[0].detail
     if not report.ranks:
-        return f"imported {imported}"
+        return f"imported {report.rungs[0].detail}"
+    imported = climb.passed["import"][0]
     count, nodes = len(report.ranks), climb.spec.nodes
     where = f"{count} GPUs" if climb.spec.on_gpu else f"{count} CPU ranks"
     where += f" of {nodes} nodes" if nodes > 1 else ""
-    summary = f"{imported.partition(', imported')[0]} trained on {where} over {report.backend}"
+    summary = f"{imported.subject} trained on {where} over {report.backend}"
     if not climb.spec.on_gpu:
-        return f"{summary} (not a test of GPUs or NCCL)"
-    slow = any(rung.name == "bandwidth" and rung.status == "warn" for rung in report.rungs)
-    return f"{summary}, with low bandwidth" if slow else summary
+        summary += " (not a test of GPUs or NCCL)"
+    elif any(rung.name == "bandwidth" and rung.status == "warn" for rung in report.rungs):
+        summary += ", with low bandwidth"
+    return "; ".join(filter(None, [summary, imported.remark]))
 
 
 def _shortage(climb: Climb) -> str:

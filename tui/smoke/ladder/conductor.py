@@ -59,7 +59,7 @@ def _prepare_environment(spec: Spec) -> None:
     if spec.nodes == 1:
         # Otherwise gloo needs the host's own name to resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    if not spec.on_gpu:
+    if spec.without_gpus or not spec.on_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif spec.unhide_gpus:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
@@ -67,6 +67,10 @@ def _prepare_environment(spec: Spec) -> None:
 
 def _conduct(spec: Spec) -> None:
     probe = [Command([sys.executable, *role_command("rank")], {})]
+    if spec.without_gpus:
+        with Team(spec._replace(rungs=("import", "devices")), [None]) as team:
+            team.climb(probe)
+        return
     # GPUs are picked after the import, so that a broken wheel is known without waiting for them.
     first = [r for r in spec.rungs if r in (("import",) if spec.on_gpu else ALONE)]
     with Team(spec._replace(rungs=first), [None]) as team:

@@ -48,6 +48,12 @@ def state_of(pid: int) -> str:
     return stat[0].decode() if stat else "Z"
 
 
+def wait_for_exit(pid: int) -> int:
+    """The child's exit code, as `describe_exit` takes it."""
+    status = os.waitpid(pid, 0)[1]
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
 def describe_exit(code: int) -> str:
     """`code` is negative for a signal, as in `subprocess`."""
     if code >= 0:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from typing import Any, Dict, List, NamedTuple, Sequence
 
@@ -14,6 +15,9 @@ RECORD_PREFIX = "[ladder] "
 ALONE = ("import", "devices", "compute", "nccl")
 TOGETHER = ("all-reduce", "bandwidth", "train")
 
+_MISSING_DRIVER = re.compile(r"\blib(cuda|nvidia-ml)\.so(\.1)?: cannot open shared object file")
+_LONGEST_ERROR = 600
+
 
 class Spec(NamedTuple):
     framework: str
@@ -23,7 +27,9 @@ class Spec(NamedTuple):
     rungs: Sequence[str] = ALONE + TOGETHER
     deadline_s: float = 180
     gpu_wait_s: float = 0
-    # For `import`: these modules, else the wheel's own.
+    # A build for GPUs that was told to use none. Only what needs no GPU is run.
+    without_gpus: bool = False
+    # For `import` and `torch-extension`: these modules, else the wheel's own.
     modules: Sequence[str] = ()
     wheel: str = ""
     # Stoker installed it, so it must be imported from site-packages.
@@ -77,6 +83,22 @@ class Failure(Exception):
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(detail)
         self.cause = cause
+
+
+def describe_error(error: BaseException) -> str:
+    """One line. A wrapper such as PyTorch's "Could not load this library" is given its cause."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    if len(text) > _LONGEST_ERROR:
+        # TensorFlow puts a whole traceback in its message, with the dynamic linker's words last.
+        missing = _MISSING_DRIVER.search(text)
+        text = text[:_LONGEST_ERROR] + (f" ... {missing.group()}" if missing else "")
+    return f"{text}, from {describe_error(error.__cause__)}" if error.__cause__ else text
+
+
+def needs_driver(error: str) -> str:
+    """The library of NVIDIA's driver whose absence an error reports, if any."""
+    missing = _MISSING_DRIVER.search(error)
+    return missing.group().partition(":")[0] if missing else ""
 
 
 def read_spec() -> Spec:

@@ -12,8 +12,8 @@ import traceback
 
 from . import adapters
 from .journal import Journal
-from .processes import describe_exit
-from .protocol import TOGETHER, Failure, Spec, read_spec
+from .processes import describe_exit, wait_for_exit
+from .protocol import TOGETHER, Failure, Spec, describe_error, read_spec
 from .rungs import Climber
 
 STACK_SIGNAL = signal.SIGUSR1
@@ -35,8 +35,7 @@ def main() -> None:
         if not together:
             return
     else:
-        status = os.waitpid(pid, 0)[1]
-        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        code = wait_for_exit(pid)
         journal.write("exited", code=code, detail=describe_exit(code))
     _wait_for_the_end()
 
@@ -55,8 +54,7 @@ def _climb(spec: Spec, climber: Climber, journal: Journal) -> None:
     except Exception as error:
         traceback.print_exc()
         sys.stderr.flush()
-        summary = " ".join(f"{type(error).__name__}: {error}".split())
-        journal.fail("error", summary[:600])
+        journal.fail("error", describe_error(error))
         _wait_for_the_end()
 
 

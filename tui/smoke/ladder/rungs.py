@@ -74,7 +74,9 @@ class Climber:
 
     def _import(self) -> Record:
         facts = {
-            "detail": self._adapter.describe(),
+            "detail": self._adapter.import_detail(),
+            "subject": self._adapter.subject(),
+            "remark": self._adapter.remark(),
             "version": self._adapter.version(),
             "limitation": self._adapter.limitation(),
         }
@@ -91,6 +93,8 @@ class Climber:
             return {"status": "skip", "detail": "the CPU was asked for"}
         if not self._adapter.built_for_gpu():
             raise Failure("cpu-fallback", f"{self._adapter.describe()} is built without CUDA")
+        if self._spec.without_gpus:
+            return {"status": "skip", "detail": "built for CUDA, and given no GPU to look for"}
         seen = self._adapter.gpu_count()
         if seen != self._spec.ranks:
             cause = "gpu-count" if seen else "cpu-fallback"

@@ -93,6 +93,17 @@ class Adapter:
     def describe(self) -> str:
         return f"{self.module_name} {self.version()}"
 
+    def import_detail(self) -> str:
+        return self.describe()
+
+    def subject(self) -> str:
+        """What the rungs after the import put to the test."""
+        return self.describe()
+
+    def remark(self) -> str:
+        """What the summary of a test that passed has to add, such as what was not run."""
+        return ""
+
     def locations(self) -> List[str]:
         """The files that were imported."""
         return [self.framework.__file__]

@@ -3,9 +3,10 @@
 import importlib
 import re
 import zipfile
-from typing import List
+from types import ModuleType
+from typing import List, Sequence
 
-from ..protocol import Failure
+from ..protocol import Failure, Spec
 from .base import Adapter
 
 _MODULE_FILE = re.compile(
@@ -27,20 +28,32 @@ def modules_of(wheel: str) -> List[str]:
     return [name for name in outermost if name.split(".")[0] not in ("test", "tests")]
 
 
+def modules_to_import(spec: Spec) -> Sequence[str]:
+    names = spec.modules or (modules_of(spec.wheel) if spec.wheel else ())
+    if not names:
+        raise Failure("no-modules", "no module was named, and the wheel holds none")
+    return names
+
+
+def describe_modules(modules: Sequence[ModuleType]) -> str:
+    names = ", ".join(module.__name__ for module in modules[:5])
+    more = f" and {len(modules) - 5} more" if len(modules) > 5 else ""
+    return f"{names}{more} {getattr(modules[0], '__version__', '')}".strip()
+
+
+def files_of(modules: Sequence[ModuleType]) -> List[str]:
+    return list(filter(None, (getattr(module, "__file__", None) for module in modules)))
+
+
 class Modules(Adapter):
     def load(self) -> None:
-        names = self.spec.modules or (modules_of(self.spec.wheel) if self.spec.wheel else ())
-        if not names:
-            raise Failure("no-modules", "no module was named, and the wheel holds none")
-        self._modules = [importlib.import_module(name) for name in names]
+        self._modules = [importlib.import_module(name) for name in modules_to_import(self.spec)]
 
     def version(self) -> str:
         return str(getattr(self._modules[0], "__version__", ""))
 
     def describe(self) -> str:
-        names = ", ".join(module.__name__ for module in self._modules[:5])
-        more = f" and {len(self._modules) - 5} more" if len(self._modules) > 5 else ""
-        return f"{names}{more} {self.version()}".strip()
+        return describe_modules(self._modules)
 
     def locations(self) -> List[str]:
-        return list(filter(None, (getattr(m, "__file__", None) for m in self._modules)))
+        return files_of(self._modules)

@@ -1,4 +1,4 @@
-"""PyTorch, through torchrun: NCCL on GPUs, gloo on the CPU. And flash-attention on top of it."""
+"""PyTorch, through torchrun: NCCL on GPUs, gloo on the CPU."""
 
 import datetime
 import importlib
@@ -114,40 +114,3 @@ class PyTorch(Adapter):
 
     def _result(self, tensor: Any) -> Result:
         return Result(tensor.detach().flatten().tolist(), tensor.is_cuda)
-
-
-class FlashAttention(PyTorch):
-    # Half precision keeps about three digits of values near 1.
-    _TOLERANCE = 0.01
-
-    def load(self) -> None:
-        super().load()
-        self._flash = importlib.import_module("flash_attn")
-        if self.spec.on_gpu:
-            self.computation = "a matrix product and a flash-attention kernel"
-        else:
-            self.computation = "a matrix product (flash-attention has no CPU kernel to run)"
-
-    def describe(self) -> str:
-        return f"flash_attn {self._flash.__version__} on {super().describe()}"
-
-    def locations(self) -> List[str]:
-        return [str(self._flash.__file__)]
-
-    def check_extension(self, index: int) -> None:
-        if self.spec.on_gpu:
-            self.check_kernel(self._flash.flash_attn_func, f"cuda:{index}")
-
-    def check_kernel(self, attention: Callable[..., Any], device: str) -> None:
-        """Compare causal attention with the textbook formula in single precision."""
-        torch = self.framework
-        torch.manual_seed(0)
-        length, head_size = 128, 64
-        inputs = torch.randn(3, 2, length, 4, head_size, device=device).half()
-        q, k, v = inputs.float().transpose(2, 3)
-        future = torch.ones(length, length, device=device).triu(1).bool()
-        scores = (q @ k.transpose(2, 3) / head_size**0.5).masked_fill(future, float("-inf"))
-        expected = (scores.softmax(-1) @ v).transpose(1, 2)
-        error = (attention(*inputs, causal=True).float() - expected).abs().max().item()
-        if not error < self._TOLERANCE:
-            raise Failure("wrong-result", f"flash-attention on {device} is off by {error:.3g}")
