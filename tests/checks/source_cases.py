@@ -7,6 +7,7 @@ from tui.checks.tools import SURVEYED_MODULES, Program, Python
 from tui.recipes.plan import Step
 
 python = partial(Python, path="/usr/bin/python3", version="3.10.12")
+FETCHES = {"submodules": True, "from_setup": ("submodules",)}
 CONFIGURES = {"steps": (Step(stage="configure", title="", argv=("sh", "-ec", "./configure")),)}
 
 
@@ -26,6 +27,10 @@ CASES = [
     case("submodules", "fail", Submodules(empty=("cutlass",), is_git=False), says="--recursive`"),
     case("submodules", "warn", Submodules(moved=("gloo",)), says="gloo"),
     case("submodules", "warn", Submodules(empty_nested=("gloo/gtest",))),
+    case("submodules", "skip", Submodules(total=4, empty=("a",)), needs=FETCHES, says="will fetch"),
+    case("submodules", "skip", Submodules(moved=("gloo",)), needs=FETCHES, says="gloo"),
+    case("submodules", "fail", Submodules(empty=("a",), is_git=False), needs=FETCHES),
+    case("submodules", "fail", Submodules(empty=("a",)), needs=FETCHES, phase="prepared"),
     case("git-ownership", "pass", Ownership()),
     case("git-ownership", "fail", Ownership(refused="/my src"), says="safe.directory '/my src'"),
     case("git-ownership", "warn", Ownership(error="not a git repository")),

@@ -171,4 +171,4 @@ def test_the_example_config_shows_every_key_and_each_is_valid(checkout, monkeypa
         if isinstance(field.type, inspect.StructType):
             assert set(shown[field.name]) == {inner.name for inner in field.type.fields}
         else:
-            assert field.name in shown or field.name == "config_files"
+            assert field.name in shown or field.name in ("config_files", "origin")

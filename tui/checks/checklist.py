@@ -112,7 +112,8 @@ def _candidates(subject: Subject, *, survey: bool, deep: bool) -> list[Definitio
 def _due(definition: Definition, subject: Subject) -> list[Phase]:
     """The phases in which a check is judged."""
     if set(definition.from_setup) & set(subject.needs.from_setup):
-        return ["prepared"]
+        # The checkout is there before setup, so its state can be told already.
+        return ["host", "prepared"] if definition.where == "source" else ["prepared"]
     if definition.where == "host" or (definition.where == "source" and not subject.remote):
         return ["host"]
     if subject.plan.runtime == "local":

@@ -28,6 +28,8 @@ class Submodules(Struct, frozen=True, kw_only=True):
     empty_nested: tuple[str, ...] = ()
     moved: tuple[str, ...] = ()
     is_git: bool = True
+    # The addresses of the empty ones, as the checkout gives them.
+    urls: tuple[str, ...] = ()
 
 
 class Ownership(Struct, frozen=True, kw_only=True):
@@ -46,7 +48,9 @@ class LineEndings(Struct, frozen=True, kw_only=True):
     whole: bool = True
 
 
-SUBMODULES = Inspection("source.submodules", Submodules)
+SUBMODULES = Inspection(
+    "source.submodules", Submodules, lambda subject: {"unused": subject.needs.unused_submodules}
+)
 OWNERSHIP = Inspection("source.ownership", Ownership)
 LINE_ENDINGS = Inspection(
     "source.line_endings",
@@ -81,6 +85,15 @@ def _in_source(subject: Subject, *arguments: str) -> str:
 )
 def submodules(subject: Subject, found: Submodules) -> Verdict:
     update = Fix(as_user=(_in_source(subject, "submodule", "update", "--init", "--recursive"),))
+    before_setup = subject.phase == "host" and "submodules" in subject.needs.from_setup
+    if before_setup and found.is_git and (empty := found.empty + found.empty_nested):
+        count = f"{len(empty)} of {counted(found.total, 'submodule')}"
+        return skipped(f"{count} empty, which setup will fetch: {some(empty)}")
+    if before_setup and found.moved and not found.empty:
+        return skipped(
+            "Not at the commit that the checkout records, where setup will put those that hold "
+            f"no work of yours: {some(found.moved)}"
+        )
     if found.empty:
         clone = "This is no git clone, and an archive leaves them out. Use `git clone --recursive`."
         return failed(

@@ -50,6 +50,11 @@ _REPEATED = {
     "options": ("--set", "KEY=VALUE", "Set an option of the recipe."),
     "env": ("--env", "NAME[=VALUE]", "Give steps a variable; with no value, this shell's."),
     "mounts": ("--mount", "SRC:DST[:ro]", "Mount a host folder in the container."),
+    "git_mirrors": (
+        "--git-mirror",
+        "[FROM=]TO",
+        "A URL or folder for git to use in place of GitHub, or of FROM.",
+    ),
     "skip_checks": ("--skip-check", "ID", "Go on although this check fails."),
 }
 

@@ -12,6 +12,7 @@ import msgspec
 
 from tui import paths, tomlfile
 from tui.config import values
+from tui.config.mirrors import parse_mirrors
 from tui.config.settings import Settings
 from tui.errors import UsageError
 from tui.tomlfile import Document, Keys, canonical, pasted_punctuation
@@ -20,7 +21,7 @@ FORMAT = 1
 # `stoker = 1` gives the format, and tells a config.toml from another tool's.
 MARKER = "stoker"
 
-_KEYS = frozenset(Settings.__struct_fields__) - {"config_files"}
+_KEYS = frozenset(Settings.__struct_fields__) - {"config_files", "origin"}
 _TABLES = {
     field.name: frozenset(getattr(field.type, "__struct_fields__", ()))
     for field in msgspec.structs.fields(Settings)
@@ -28,7 +29,12 @@ _TABLES = {
 }
 # Table names that other tools use too, so they alone do not make a config.toml ours.
 _COMMON_KEYS = frozenset({"env", "docker", "options", "network", "source", "console", "kubernetes"})
-_FLAG_NAMES = {"mounts": "mount", "skip_checks": "skip-check", "options": "set"}
+_FLAG_NAMES = {
+    "mounts": "mount",
+    "skip_checks": "skip-check",
+    "options": "set",
+    "git_mirrors": "git-mirror",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ def _parsers(base: Path) -> dict[str, Callable[[Any], object]]:
         "memory": values.parse_memory,
         "governor": values.parse_switch,
         "mounts": partial(values.parse_mounts, base=base),
+        "git_mirrors": partial(parse_mirrors, base=base),
         "skip_checks": values.parse_names,
         "env": values.parse_variables,
         "docker.shm_size": values.parse_size,

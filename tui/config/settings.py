@@ -78,6 +78,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     governor: bool = True
     network: str = "host"
     pip_index: str | None = None
+    # Each is `FROM=TO`.
+    git_mirrors: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
     skip_checks: tuple[str, ...] = ()
     options: dict[str, str] = {}
@@ -90,3 +92,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     console: ConsoleSettings = ConsoleSettings()
     # The files that these came from. Not a key.
     config_files: tuple[str, ...] = ()
+    # What Stoker fetched `source` from, with the version or commit and no credentials. None for a
+    # folder of the user's. Not a key.
+    origin: str | None = None

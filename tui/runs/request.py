@@ -39,6 +39,7 @@ def named_secrets(settings: Settings) -> dict[str, str]:
         **os.environ,
         "STOKER_PIP_INDEX": settings.pip_index or "",
         "STOKER_GIT_URL": settings.kubernetes.git_url or "",
+        **{f"STOKER_GIT_MIRROR_{n}": mirror for n, mirror in enumerate(settings.git_mirrors, 1)},
         **{name.upper().replace("-", "_"): value for name, value in settings.options.items()},
         **settings.env,
     }

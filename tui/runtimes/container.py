@@ -173,7 +173,7 @@ class ContainerRuntime(ExecRuntime):
         report(LaunchProgress(f"Preparing {self.name}"))
         work, home = layout.work_folder(self.run_id), layout.home_folder()
         trust = environment.git_configuration(self.plan.source, opened.source)
-        files = {f"{home}/.gitconfig": trust}
+        files = {f"{home}/.gitconfig": trust, **self._git.files}
         if certificates := environment.pip_certificates():
             files[f"{home}/pip-certificates.pem"] = certificates
         prepared = self._errand(

@@ -181,7 +181,9 @@ def prepare(
     if may_configure and is_root and uid != 0:
         _add_account(name, uid, gid, home)
     become((uid, gid, []))
+    os.umask(0o077)
     for path, content in files.items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             file.write(content)
     # A retry keeps the first mark, to reclaim what an interrupted step left.

@@ -13,6 +13,7 @@ from pathlib import Path
 from tui import host, paths
 from tui.errors import StokerError
 from tui.host import Completed
+from tui.runtimes import git_settings
 from tui.runtimes.base import Channel, Runtime
 from tui.runtimes.placement import LaunchProgress, Placement
 
@@ -85,7 +86,7 @@ class LocalRuntime(Runtime):
         _copy(Path(source), target)
 
     def environment(self) -> dict[str, str]:
-        variables = {}
+        variables = git_settings.host_variables(self.settings)
         if self.settings.pip_index:
             variables["PIP_INDEX_URL"] = self.settings.pip_index
         # Nothing hides GPUs from a plain command unless the user chose some.

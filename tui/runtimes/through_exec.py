@@ -4,12 +4,13 @@ import os
 import posixpath
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from tui import host
 from tui.errors import StokerError
-from tui.runtimes import archive, environment, errands, layout, ownership
+from tui.runtimes import archive, environment, errands, git_settings, layout, ownership
 from tui.runtimes.base import Channel, Runtime
 from tui.runtimes.execution import Execution
 
@@ -31,6 +32,10 @@ class ExecRuntime(Runtime):
     @property
     def _shares_loopback(self) -> bool:
         return False
+
+    @cached_property
+    def _git(self) -> git_settings.Carried:
+        return git_settings.for_container(self.settings, shares_loopback=self._shares_loopback)
 
     @property
     def _user(self) -> tuple[int, int, tuple[int, ...]] | None:
@@ -111,6 +116,8 @@ class ExecRuntime(Runtime):
         )
         if environment.pip_certificates():
             variables["PIP_CERT"] = f"{layout.home_folder()}/pip-certificates.pem"
+        # A dry run has no launch to copy certificates in.
+        variables |= self._git.variables(with_files=self._placement is not None)
         if not self.plan.source.isascii():
             variables["LANG"] = "C.UTF-8"
         return variables

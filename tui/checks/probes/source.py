@@ -4,7 +4,7 @@ import collections
 import os
 import re
 import time
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Sequence, Set, Tuple
 
 from tui.checks.probes.place import Facts, Output, Place, complaint, read
 
@@ -44,15 +44,40 @@ def _detached_head(folder: str) -> Optional[str]:
     return head.strip() if re.fullmatch(r"[0-9a-f]{40,64}\s*", head) else None
 
 
-def submodules(place: Place) -> Facts:
-    total, empty, moved = 0, [], []
+def _settings(place: Place, folder: str) -> Dict[str, Dict[str, str]]:
+    """Each submodule's settings, by its path. The clone's config overrides `.gitmodules`."""
+    if not os.path.exists(os.path.join(folder, ".git")):
+        return {}
+    listed: Dict[str, str] = {}
+    for source in (["--file", ".gitmodules"], []):
+        output = _git(place, folder, "config", *source, "--null", "--list")
+        listed.update(item.partition("\n")[::2] for item in output.stdout.split("\0"))
+    found = {}
+    for key, path in listed.items():
+        if key.startswith("submodule.") and key.endswith(".path"):
+            url = listed.get(key[:-4] + "url", "")
+            # A relative address is on the host that the parent came from.
+            if url.startswith(("./", "../")):
+                url = listed.get("remote.origin.url", "") + "/" + url
+            update = listed.get(key[:-4] + "update", "")
+            found[os.path.normpath(path)] = {"url": url, "update": update}
+    return found
+
+
+def submodules(place: Place, unused: Sequence[str] = ()) -> Facts:
+    total, empty, moved, urls = 0, [], [], []
+    left_out = {place.resolve(path) for path in unused}
     pending, seen = [place.source], {os.path.realpath(place.source)}
     for parent in pending:
         paths = _declared(parent)
         recorded = _recorded(place, parent, paths) if paths else None
+        settings = _settings(place, parent) if paths else {}
         for path in paths:
             folder = os.path.join(parent, path)
             stale_entry = recorded is not None and path not in recorded
+            own = settings.get(path, {})
+            if folder in left_out or own.get("update") == "none":
+                continue
             if stale_entry or os.path.realpath(folder) in seen:
                 continue
             seen.add(os.path.realpath(folder))
@@ -60,6 +85,7 @@ def submodules(place: Place) -> Facts:
             name = os.path.relpath(folder, place.source)
             if not os.path.isdir(folder) or not set(os.listdir(folder)) - {".git"}:
                 empty.append((name, parent != place.source))
+                urls.append(own.get("url"))
                 continue
             pending.append(folder)
             if recorded and _detached_head(folder) not in (None, recorded[path]):
@@ -69,6 +95,7 @@ def submodules(place: Place) -> Facts:
         "empty": [name for name, nested in empty if not nested],
         "empty_nested": [name for name, nested in empty if nested],
         "moved": moved,
+        "urls": [url for url in urls if url],
         "is_git": os.path.exists(place.resolve(".git")),
     }
 

@@ -57,7 +57,11 @@ class DockerRuntime(ContainerRuntime):
 
     def _specify(self, gpus: str, traits: Traits) -> Specification:
         settings, source = self.settings, self.plan.source
-        shared = (Mount(source, layout.source_target(source)), layout.cache_mount())
+        shared = (
+            Mount(source, layout.source_target(source)),
+            layout.cache_mount(),
+            *self._git.mounts,
+        )
         dockerfile, mode = settings.dockerfile, settings.docker.gpu_mode
         return Specification(
             image=images.built_name(dockerfile) if dockerfile else self._required_image(),

@@ -56,7 +56,11 @@ class LxdRuntime(ContainerRuntime):
 
     def _mounts(self, traits: Traits) -> tuple[Mount, ...]:
         source = self.plan.source
-        shared = (Mount(source, layout.source_target(source)), layout.cache_mount())
+        shared = (
+            Mount(source, layout.source_target(source)),
+            layout.cache_mount(),
+            *self._git.mounts,
+        )
         return (*(() if traits.remote else shared), *self.settings.mounts)
 
     def _specify(self, gpus: str, traits: Traits) -> Object:
