@@ -3,7 +3,9 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
+import tempfile
 import time
 from typing import Dict, List, Optional
 
@@ -160,6 +162,8 @@ class Step:
         if order["governed"]:
             argv, offered, self._width = tools.widen(argv, env, width, order["cwd"])
             env.update(offered)
+        if order["private_tmpdir"]:
+            self._give_private_tmpdir(env)
         self._attempt_offset, self._exit_code = self._output_bytes, None
         births = Births()
         self._budget.count_oom_kills_anew()
@@ -176,6 +180,17 @@ class Step:
             [order["cwd"], env.get("TMPDIR") or "/tmp"],
             self._notify,
         )
+
+    def _give_private_tmpdir(self, env: Dict[str, str]) -> None:
+        """A program that is ended by a signal leaves its temporary files behind."""
+        with contextlib.suppress(OSError), system.acting_as(self._identity):
+            folder = os.path.join(self._order["cwd"], env.get("TMPDIR") or "/tmp")
+            env["TMPDIR"] = tempfile.mkdtemp(prefix="stoker-", dir=folder)
+            self._attempt.callback(self._remove, env["TMPDIR"])
+
+    def _remove(self, folder: str) -> None:
+        with system.acting_as(self._identity):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from tui.recipes.plan import Plan
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would run, and run nothing.")]
+Fresh = Annotated[bool, Option("--fresh", help="First remove what earlier builds made.")]
+Origin = Annotated[
+    str | None,
+    Argument(
+        metavar="[SOURCE]",
+        help="A folder, an archive, a git URL@REF, or a requirement such as flash-attn==2.8.3.",
+        show_default=False,
+    ),
+]
 
 
 def start_and_watch(
@@ -41,17 +50,22 @@ def start_and_watch(
 @with_settings
 def build(
     settings: "Settings",
+    origin: Origin = None,
+    install: Annotated[
+        bool, Option("--install", help="After the test, install the wheel into your environment.")
+    ] = False,
+    fresh: Fresh = False,
     device: Device = None,
     ranks: Ranks = None,
     dry_run: DryRun = False,
     plain: Plain = False,
     detach: Detach = False,
 ) -> None:
-    """Take a checkout through its recipe, to a tested result."""
+    """Take a project through its recipe, to a tested result. By default, the current folder."""
     from tui.recipes.planner import make_plan
 
     settings = with_smoke_flags(settings, device=device, ranks=ranks)
-    plan = make_plan(settings)
+    plan = make_plan(settings, installs=install, fresh=fresh)
     if plan.smoke and device:
         from tui.smoke.runner import validate
 

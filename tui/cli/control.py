@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tui.cli.build import Fresh
 from tui.cli.options import Detach, Plain, RunName
+from tui.cli.options import _pairs as parse_pairs
 from tui.cli.output import say
 
 if TYPE_CHECKING:
@@ -50,13 +52,15 @@ def governor(switch: Annotated[str, Argument(metavar="on|off")], run: RunName = 
 
 
 def stop(run: RunName = None) -> None:
-    """End a run. Finished work stays, and `retry` continues from it."""
+    """End a run. `retry` continues from what the build tool has finished."""
     from tui.cli.watch import stop_and_wait
     from tui.runs.catalog import find_run
 
     found = find_run(run)
     stop_and_wait(found)
     say(f"Run {found.id} has ended: {found.state().state}.")
+    if warning := found.plan().loses_work:
+        say(warning)
 
 
 def retry(
@@ -66,6 +70,15 @@ def retry(
     skip_check: Annotated[
         list[str] | None, Option(metavar="ID", help="Go on although this check fails.")
     ] = None,
+    options: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change an option of the recipe."),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=VALUE]", help="Give steps a variable; with no value, this shell's."),
+    ] = None,
+    fresh: Fresh = False,
     plain: Plain = False,
     detach: Detach = False,
 ) -> None:
@@ -75,14 +88,26 @@ def retry(
     from tui.runs.catalog import find_run
     from tui.runs.start import retry_run
 
-    given = load_settings(
-        {"jobs": jobs, "memory": memory, "skip_checks": skip_check}, discover=False
-    )
+    flags = {
+        "jobs": jobs,
+        "memory": memory,
+        "skip_checks": skip_check,
+        "options": parse_pairs("--set", options, {}),
+        "env": parse_pairs("--env", env, dict(os.environ)),
+    }
+    given = load_settings(flags, discover=False)
     changes = {"jobs": given.jobs} if jobs else {}
     changes |= {"memory_bytes": given.memory} if memory else {}
     found = find_run(run)
     offset = found.log_path.stat().st_size if found.log_path.exists() else 0
-    retry_run(found, skip_checks=given.skip_checks, **changes)
+    retry_run(
+        found,
+        skip_checks=given.skip_checks,
+        options=given.options,
+        env=given.env,
+        fresh=fresh,
+        **changes,
+    )
     started = found.state().started
     for file in found.settings().config_files:
         if os.path.exists(file) and os.path.getmtime(file) > started:

@@ -39,6 +39,9 @@ def _details(state: "RunState") -> dict[str, Any]:
     governing = state.live.governing
     return {
         "sha256": state.wheel and state.wheel.sha256,
+        "contents": state.inspected and state.inspected.contents,
+        "built_with": state.inspected and state.inspected.built_with,
+        "ccache": state.cache and {"hits": state.cache.hits, "misses": state.cache.misses},
         "container": state.placement and state.placement.container,
         "mode": state.controls.mode,
         "governor": state.controls.governor,

@@ -46,7 +46,8 @@ def _follow_or_interrupt(run: RunFolder, offset: int, owns: bool) -> None:
     except KeyboardInterrupt:
         if owns and run.is_live():
             stop_and_wait(run)
-            say(f"\nStopped. `stoker retry {run.id}` continues the run.", error=True)
+            then = run.plan().loses_work or f"`stoker retry {run.id}` continues the run."
+            say(f"\nStopped. {then}", error=True)
         raise Exit(_INTERRUPTED) from None
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -84,13 +85,17 @@ def print_outcome(run: RunFolder, state: RunState, *, error: bool = False) -> No
     ending = (
         "succeeded" if state.state == "succeeded" else f"{state.state} in {state.stage or 'check'}"
     )
-    lines = [f"Run {run.id} {ending} after {format_duration(state.elapsed_s)}. {state.summary}"]
+    facts: dict[str, str] = {}
     if state.wheel:
-        lines += [f"  wheel   {state.wheel.path}", f"  sha256  {state.wheel.sha256}"]
+        facts |= {"wheel": state.wheel.path, "sha256": state.wheel.sha256}
+    facts |= {label.lower(): text for label, text in state.result_facts().items()}
     if state.peak_bytes:
-        lines.append(f"  memory  {format_size(state.peak_bytes)} at its peak")
-    lines.append(f"  log     {run.log_path}")
+        facts["memory"] = f"{format_size(state.peak_bytes)} at its peak"
+    facts["log"] = str(run.log_path)
     if state.state != "succeeded" and "stoker retry" not in state.summary:
-        lines.append(f"  next    stoker retry {run.id}")
+        facts["next"] = f"stoker retry {run.id}"
+    width = max(map(len, ["memory", *facts]))
+    lines = [f"Run {run.id} {ending} after {format_duration(state.elapsed_s)}. {state.summary}"]
+    lines += [f"  {label:{width}}  {text}" for label, text in facts.items()]
     say("\n".join(lines), error=error)
     print_findings(state.findings, error=error)

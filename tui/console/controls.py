@@ -105,7 +105,10 @@ class RunControls:
         return self._ask("memory", "Memory budget", about, values.parse_memory)
 
     def _ask_stop(self) -> object:
-        about = "Running jobs are ended. Finished work is kept, and retry carries on from it."
+        kept = "Finished work is kept, and retry carries on from it."
+        with contextlib.suppress(StokerError):
+            kept = self._run.plan().loses_work or kept
+        about = f"Running jobs are ended. {kept}"
         return self._screen.app.push_screen(
             Confirm("Stop the run?", about, partial(self._send, "stop"))
         )

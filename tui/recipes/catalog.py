@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from glob import iglob
 from pathlib import Path
 
-from tui.recipes.loader import Recipe, load_recipe, recipe_files
+from tui.recipes.loader import Recipe, load_recipe, read_start, recipe_files
 
 __all__ = ["Detection", "Recipe", "detect", "list_recipes", "load_recipe", "names"]
 
@@ -26,17 +26,6 @@ def names() -> list[str]:
 def list_recipes() -> list[Recipe]:
     """Raises `UsageError` for a broken recipe of the user's, which detection must not pass over."""
     return [load_recipe(name) for name in names()]
-
-
-def read_start(path: Path) -> str:
-    """The first MiB of a checkout's file, or nothing. Opening a pipe would block."""
-    try:
-        if path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return file.read(1 << 20)
-    except OSError:
-        pass
-    return ""
 
 
 def find_files(source: Path, patterns: Iterable[str]) -> list[str] | None:

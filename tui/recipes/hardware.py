@@ -1,10 +1,13 @@
 """What the machine's GPUs decide: the architectures to compile for, and the image."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tui.checks.tables import CudaRelease, Version, load_tables, version
-from tui.recipes.plan import Choice
+from tui.checks.tables import Version, load_tables, version
+from tui.cuda.architectures import dotted
+from tui.errors import UsageError
+from tui.recipes.plan import Choice, CudaRange
 
 _IMAGE_CUDA = re.compile(
     r"(?:cuda|\bcu)[:-]?(?:(?P<dotted>\d{1,2}\.\d)(?!\d)|(?P<joined>1\d\d)(?![\d.]))"
@@ -18,6 +21,18 @@ class Hardware:
     cuda: Version | None = None
     # What the capabilities were read from, or why there are none.
     reason: str = ""
+
+    def as_known_to(self, cuda: str) -> "Hardware":
+        """With each GPU that this toolkit does not know replaced by the nearest that runs on it."""
+        tables = load_tables()
+        nearest = {own: tables.nearest_capability(cuda, own) or own for own in self.capabilities}
+        replaced = [
+            f"; CUDA {cuda} does not know {dotted(own)}, which runs code for {dotted(other)}"
+            for own, other in nearest.items()
+            if own != other
+        ]
+        capabilities = tuple(sorted(set(nearest.values())))
+        return Hardware(capabilities, self.cuda, self.reason + "".join(replaced))
 
 
 def read_hardware(gpus: str) -> Hardware:
@@ -44,29 +59,47 @@ def image_cuda(image: str) -> str | None:
     return found["dotted"] or f"{found['joined'][:2]}.{found['joined'][2]}"
 
 
-def choose_image(images: tuple[str, ...], hardware: Hardware) -> Choice:
-    """The first image that the driver runs and that compiles for the GPUs, else the nearest."""
-    versions = {image: version(cuda) for image in images if (cuda := image_cuda(image))}
-    driver = hardware.cuda
-    if not versions or driver is None:
-        reason = "the recipe's first choice, as no driver was found" if versions else "the recipe's"
-        return Choice("image", images[0], reason, "--image")
-    releases = load_tables().cuda
-    able = [
-        image
-        for image in versions
-        if _compiles(releases.get(image_cuda(image) or ""), hardware.capabilities)
-    ] or list(versions)
-    limit = f"the driver runs CUDA up to {driver[0]}.{driver[1]}"
-    if runnable := [image for image in able if versions[image] <= driver]:
-        return Choice("image", runnable[0], limit, "--image")
-    oldest = min(able, key=versions.__getitem__)
-    return Choice("image", oldest, f"{limit}, and no image for these GPUs is older", "--image")
+def choose_image(
+    images: Sequence[str], driver: Version | None, targets: Sequence[Version], allowed: CudaRange
+) -> Choice:
+    """The recipe's first image that suits the checkout, the driver and the architectures.
 
-
-def _compiles(release: CudaRelease | None, capabilities: tuple[Version, ...]) -> bool:
-    """A release that the tables do not know is taken to."""
-    if release is None:
-        return True
-    lowest, highest = map(version, release.capabilities)
-    return all(lowest <= capability <= highest for capability in capabilities)
+    `driver` is the newest CUDA that the driver runs, and `targets` are the capabilities to build
+    for. Each condition narrows the choice, unless no image would be left.
+    """
+    cuda_of = {image: cuda for image in images if (cuda := image_cuda(image))}
+    if not cuda_of:
+        return Choice("image", images[0], "the recipe's", "--image")
+    left = [image for image in cuda_of if allowed.holds(version(cuda_of[image]))]
+    if not left:
+        raise UsageError(
+            f"The checkout needs {allowed.describe()}, and none of the recipe's images has that.",
+            "Give an --image that has it, or --runtime local.",
+        )
+    # An image that the user could build with outranks one that suits the checkout's release best.
+    tables = load_tables()
+    left = [
+        i for i in left if all(tables.nearest_capability(cuda_of[i], t) for t in targets)
+    ] or left
+    if driver:
+        # A driver also runs the later minor versions of its own major version.
+        oldest = min(left, key=lambda image: version(cuda_of[image]))
+        left = [i for i in left if version(cuda_of[i])[0] <= driver[0]] or [oldest]
+    left = [i for i in left if all(tables.compiles(cuda_of[i], t) for t in targets)] or left
+    left = [i for i in left if allowed.is_tested(version(cuda_of[i]))] or sorted(
+        left, key=lambda image: version(cuda_of[image])
+    )
+    reasons = [f"the checkout is for {allowed.describe()}"] if allowed.describe() else []
+    if not driver:
+        reasons.append("no driver was found")
+        return Choice("image", left[0], ", and ".join(reasons), "--image")
+    major = version(cuda_of[left[0]])[0]
+    left = [image for image in left if version(cuda_of[image])[0] == major]
+    supported = [image for image in left if version(cuda_of[image]) <= driver]
+    chosen = supported[0] if supported else min(left, key=lambda image: version(cuda_of[image]))
+    reasons.append(f"the driver runs CUDA up to {dotted(driver)}")
+    if major > driver[0]:
+        reasons.append("no image that suits is older")
+    elif not supported:
+        reasons.append(f"{cuda_of[chosen]} works on it by minor-version compatibility")
+    return Choice("image", chosen, ", and ".join(reasons), "--image")

@@ -31,7 +31,28 @@ fi
 _INHERIT = r""""$python" -c 'import sys; print("\n".join("import site; site.addsitedir(%a)" % p
   for p in sys.path if p.endswith("-packages")))' > "$site"/inherited.pth"""
 
+# Constraints that keep pip from replacing a package that the build is made against.
+_PIN = r""""$venv/bin/python" -I -c 'import sys, importlib.metadata as m
+found = {{d.metadata["Name"]: d.version for d in reversed(list(m.distributions()))}}
+print("\n".join(n + "==" + found[n] for n in sys.argv[1:] if n in found))' \
+  {names} >"$venv"/pins.txt"""
+
+_REQUIRE_WRITABLE = """import os, sys, sysconfig
+marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+if sys.prefix == sys.base_prefix and os.path.exists(marker):
+    sys.exit("error: --install cannot change %s: the system manages its packages. "
+             "Activate a venv or a conda environment." % sys.executable)
+folder = sysconfig.get_path("platlib")
+if os.path.exists(folder) and not os.access(folder, os.W_OK):
+    sys.exit("error: --install cannot write to %s. Activate an environment of your own." % folder)
+"""
+
 _PIP_INSTALL = '"$venv/bin/python" -m pip install --disable-pip-version-check'
+_PINNED = ' --constraint "$venv/pins.txt"'
+
+
+def _pin(names: Sequence[str]) -> str:
+    return _PIN.format(names=shlex.join(names)) if names else ': > "$venv/pins.txt"'
 
 
 def shell_argv(*lines: str) -> tuple[str, ...]:
@@ -68,7 +89,9 @@ def pip_step(python: str) -> Step:
     return _apt_step("See that Python has pip", present, ["python3-venv", "python3-dev"])
 
 
-def requirements_step(python: str, venv: str, requirements: Sequence[str], inherit: bool) -> Step:
+def requirements_step(
+    python: str, venv: str, requirements: Sequence[str], inherit: bool, pinned: Sequence[str]
+) -> Step:
     """Fill an environment that outlives the run: a build tree remembers its Python's path.
 
     `python` is a shell word.
@@ -82,7 +105,8 @@ def requirements_step(python: str, venv: str, requirements: Sequence[str], inher
         'if ! [ -e "$venv/ready" ] || ! "$venv/bin/python" -c pass; then',
         indent("\n".join([*create, 'touch "$venv/ready"']), "  "),
         "fi",
-        f"{_PIP_INSTALL} {' '.join(arguments)}",
+        _pin(pinned),
+        f"{_PIP_INSTALL}{_PINNED} {' '.join(arguments)}",
     )
 
 
@@ -93,14 +117,14 @@ def install_steps(
     extras: str = "",
     beside: Sequence[str] = (),
     inherit: bool = False,
+    pinned: Sequence[str] = (),
 ) -> tuple[Step, ...]:
     """Make the run's own venv, and install `$STOKER_WHEEL`, or else `package`, into it.
 
     `python` is a shell word. With `inherit`, the venv also sees that Python's packages. `beside`
-    are requirements that the wheel fails to declare.
+    are requirements that the wheel fails to declare. Those of `pinned` keep their versions.
     """
-    wheel = '"$STOKER_WHEEL"' + (shlex.quote(f"[{extras}]") if extras else "")
-    wanted = f"-- {shlex.quote(package)}" if package else wheel
+    wanted = f"-- {shlex.quote(package)}" if package else _wheel_word(extras)
     step = _step(
         "install",
         f"Install {'the package' if package else 'the wheel'} into the run's own environment",
@@ -109,6 +133,37 @@ def install_steps(
         _INHERIT if inherit else "",
         # pip would take an inherited copy of the same version for the one that is to be tested.
         f"{_PIP_INSTALL} --ignore-installed --no-deps {wanted}" if inherit else "",
-        f"{_PIP_INSTALL} {wanted} {shlex.join(beside)}".rstrip(),
+        _pin(pinned),
+        f"{_PIP_INSTALL}{_PINNED} {wanted} {shlex.join(beside)}".rstrip(),
     )
     return (step,)
+
+
+def user_install_steps(python: str, extras: str, beside: Sequence[str]) -> tuple[Step, Step]:
+    """For `--install`: an early check of the user's environment, and the install into it."""
+    target = f"python=$({python} -I -c 'import sys; print(sys.executable)')"
+    check = _step(
+        "setup",
+        "See that the wheel can be installed into your environment",
+        target,
+        f'"$python" -I -c {shlex.quote(_REQUIRE_WRITABLE)}',
+    )
+    install = _step(
+        "smoke",
+        "Install the wheel into your environment",
+        'venv="$STOKER_WORK/venv"',
+        target,
+        # An environment that uv made has no pip, and the run's own can install into it.
+        'set -- "$python" -m pip',
+        '"$@" --version >/dev/null 2>&1 || set -- "$venv/bin/python" -m pip --python "$python"',
+        'set -- "$@" install --disable-pip-version-check',
+        # The first changes nothing if a requirement cannot be met, and passes over a copy of the
+        # same version, which the second replaces.
+        f'"$@"{_PINNED} {_wheel_word(extras)} {shlex.join(beside)}'.rstrip(),
+        '"$@" --force-reinstall --no-deps "$STOKER_WHEEL"',
+    )
+    return check, install
+
+
+def _wheel_word(extras: str) -> str:
+    return '"$STOKER_WHEEL"' + (shlex.quote(f"[{extras}]") if extras else "")

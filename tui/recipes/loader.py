@@ -9,7 +9,7 @@ from msgspec import structs
 
 from tui import paths, tomlfile
 from tui.errors import UsageError
-from tui.recipes.recipe import RecipeFile, overlay, without
+from tui.recipes.recipe import RecipeFile, RecipeStep, overlay, without
 from tui.recipes.validation import validate
 from tui.text import harmless
 from tui.tomlfile import canonical, suggest
@@ -31,6 +31,17 @@ class Recipe:
     @property
     def built_in(self) -> bool:
         return self.path.parent == BUILT_IN
+
+
+def read_start(path: Path) -> str:
+    """The first MiB of a file, or nothing. Opening a pipe would block."""
+    try:
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return file.read(1 << 20)
+    except OSError:
+        pass
+    return ""
 
 
 def user_folder() -> Path:
@@ -68,6 +79,7 @@ def _locate(name: str, beside: Path, extending: Path | None = None) -> Path | No
 def _load(path: Path, children: tuple[Path, ...]) -> RecipeFile:
     document = tomlfile.read(path)
     own = document.convert(RecipeFile, _spell_out(document.data))
+    own = structs.replace(own, steps=_with_python_files(document, own.steps))
     if own.image and not own.runtime:
         own = structs.replace(own, runtime="docker")
     whole = own
@@ -82,6 +94,22 @@ def _load(path: Path, children: tuple[Path, ...]) -> RecipeFile:
         hides = canonical(parent.stem) == canonical(path.stem)
         whole = _extend(_load(parent, lineage), own, hides=hides)
     validate(document, own, whole)
+    return whole
+
+
+def _with_python_files(
+    document: tomlfile.Document, steps: dict[str, RecipeStep]
+) -> dict[str, RecipeStep]:
+    """A plan holds the file's text, so that it needs nothing copied into a container."""
+    whole = dict(steps)
+    for name, step in steps.items():
+        if step.python_file:
+            code = read_start(document.path.parent / step.python_file)
+            if not code:
+                cause = f"step `{name}` cannot read {step.python_file}"
+                raise document.error(("steps", name), cause, "Put it beside the recipe.")
+            run = f"python -I - <<'END_OF_PYTHON'\n{code.rstrip()}\nEND_OF_PYTHON"
+            whole[name] = structs.replace(step, run=run)
     return whole
 
 

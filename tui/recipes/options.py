@@ -1,15 +1,18 @@
 """Settles a recipe's options, and lays the variants that apply over it."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from tui.checks.tables import Version
+from tui.cuda import architectures, toolkit
 from tui.errors import UsageError
-from tui.recipes import template
-from tui.recipes.catalog import find_files, read_start
+from tui.recipes import environments, template
+from tui.recipes.catalog import find_files
 from tui.recipes.hardware import Hardware
-from tui.recipes.loader import Recipe
+from tui.recipes.loader import Recipe, read_start
 from tui.recipes.plan import Choice
 from tui.recipes.recipe import Condition, Option, Variant, overlay
 from tui.recipes.values import checked_value, write_architectures
@@ -28,14 +31,25 @@ class Resolution:
         source: Path,
         runtime: str,
         hardware: Callable[[], Hardware],
+        variables: Mapping[str, str],
+        found_before: Mapping[str, str],
     ) -> None:
+        """`variables` are the user's own, which win over a recipe's of the same name.
+
+        `found_before` are an earlier plan's options. Its Python and toolkit are kept, so that a
+        retry from another shell builds for the same environment.
+        """
         self.content = recipe.content
         self._recipe = recipe
         self._source = source
         self._runtime = runtime
         self._hardware = hardware
         self._names = {canonical(name): name for name in recipe.content.options}
+        self._found_before = found_before
         self._given = dict(self._accept(name, value) for name, value in given.items())
+        for name, option in recipe.content.options.items():
+            if option.kind in ("architectures", "toolkit") and name in variables:
+                self._given[name] = checked_value(name, variables[name].strip(), option)
         self._variant_reasons: dict[str, str] = {}
         # Values and their reasons, as far as they are known for the present content.
         self._known: dict[str, tuple[str, str]] = {}
@@ -63,6 +77,14 @@ class Resolution:
             for name, (value, reason) in self._settled.items()
             if reason
         ]
+
+    @property
+    def capabilities(self) -> list[Version]:
+        """What the build is for. Architectures that the user gave outrank those worked out."""
+        names = [n for n, option in self.content.options.items() if option.kind == "architectures"]
+        given = [name for name in names if name in self._given]
+        listed = [a for name in given or names for a in architectures.parse(self.options[name])]
+        return sorted({each.capability for each in listed if each.capability})
 
     def _accept(self, key: str, value: str) -> tuple[str, str]:
         name = self._names.get(canonical(key)) or self._names.get(canonical(key.removeprefix("-D")))
@@ -113,18 +135,52 @@ class Resolution:
             cause = f"{self._recipe.path}: the default of `{name}` depends on {problem}"
             raise UsageError(cause, "Give one of the options a plain default.")
         if name in self._given:
-            return self._given[name], "you chose it"
+            return self._located(self._given[name], option), "you chose it"
         reason = self._variant_reasons.get(name)
-        if reason is None and option.kind == "architectures" and not option.default:
-            hardware = self._hardware()
-            if hardware.capabilities:
-                return write_architectures(hardware.capabilities, option), hardware.reason
-            return "", f"{hardware.reason}, so the project's default list is built"
+        if reason is None and not option.default:
+            if option.kind == "architectures":
+                return self._own_architectures(name, option)
+            if option.kind == "toolkit":
+                return self._own_toolkit(name)
         if reason is None and (read := self._from_file(option)):
             reason = f"the checkout's {option.from_file} says so"
             return checked_value(name, read.strip(), option), reason
-        default = self._expand(option.default or "", (*asking, name))
-        return checked_value(name, default, option), reason or ""
+        default = checked_value(name, self._expand(option.default or "", (*asking, name)), option)
+        if option.kind == "python" and default == "python3" and self._runtime == "local":
+            active = self._found_before.get(name) or environments.active_python()
+            return active or default, "the active environment's" if active else ""
+        return self._located(default, option), reason or ""
+
+    def _located(self, value: str, option: Option) -> str:
+        if option.kind == "python" and value and self._runtime == "local":
+            return environments.locate_python(value, self._source)
+        return value
+
+    def _own_architectures(self, name: str, option: Option) -> tuple[str, str]:
+        hardware = self._hardware()
+        if hardware.capabilities:
+            return write_architectures(hardware.capabilities, option), hardware.reason
+        if exported := os.environ.get(name, "").strip():
+            return checked_value(name, exported, option), "your shell exports it"
+        return "", f"{hardware.reason}, so the project's default list is built"
+
+    def _own_toolkit(self, name: str) -> tuple[str, str]:
+        """In a container, and where none is found, the build takes the nvcc on its PATH."""
+        if self._runtime != "local":
+            return "", ""
+        if earlier := self._found_before.get(name):
+            return earlier, "as in the run's first attempt"
+        python = self._expand(self.content.python or "")
+        torch = environments.find_torch(python)
+        if torch is None or not torch.cuda:
+            return "", ""
+        # conda puts a toolkit into the environment itself, and pip puts one beside PyTorch.
+        own = [Path(python).parent.parent, *torch.folder.parent.glob("nvidia/cu[0-9]*")]
+        best = toolkit.best_for(torch.cuda, toolkit.find_toolkits(map(str, own)))
+        wanted = f"PyTorch {torch.version} is built for CUDA {architectures.dotted(torch.cuda)}"
+        if best is None:
+            return "", f"{wanted}, and no toolkit of CUDA {torch.cuda[0]} was found"
+        return best.home, f"it has CUDA {architectures.dotted(best.version)}, and {wanted}"
 
     def _expand(self, text: str, asking: tuple[str, ...] = ()) -> str:
         values = {

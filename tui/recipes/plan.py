@@ -31,6 +31,35 @@ class Step(Struct, frozen=True, kw_only=True):
     governed: bool = False
     # Whether it may be run again after a job was lost for memory.
     repeatable: bool = True
+    # Whether it gets a TMPDIR of its own, which is removed however the step ends.
+    private_tmpdir: bool = False
+
+
+class CudaRange(Struct, frozen=True, kw_only=True):
+    """The releases of CUDA that a build can use. An empty bound is no bound."""
+
+    oldest: tuple[int, ...] = ()
+    newest: tuple[int, ...] = ()
+    # The newest that the project itself has built with. A later one may work.
+    tested: tuple[int, ...] = ()
+
+    def holds(self, cuda: tuple[int, ...]) -> bool:
+        """A `newest` of `(12,)` takes in every 12.x."""
+        return cuda >= self.oldest and cuda[: len(self.newest)] <= self.newest
+
+    def is_tested(self, cuda: tuple[int, ...]) -> bool:
+        return cuda[: len(self.tested)] <= self.tested
+
+    def describe(self) -> str:
+        oldest, newest = (
+            ".".join(map(str, bound if len(bound) != 1 else (*bound, "x")))
+            for bound in (self.oldest, self.newest or self.tested)
+        )
+        if oldest and newest:
+            return f"CUDA {oldest}" if oldest == newest else f"CUDA {oldest} to {newest}"
+        if oldest or newest:
+            return f"CUDA {oldest} or newer" if oldest else f"CUDA {newest} or older"
+        return ""
 
 
 class Needs(Struct, frozen=True, kw_only=True):
@@ -38,6 +67,7 @@ class Needs(Struct, frozen=True, kw_only=True):
 
     gpu: bool = False
     cuda: bool = False
+    cuda_range: CudaRange = CudaRange()
     cudnn: bool = False
     nccl: bool = False
     submodules: bool = False
@@ -51,6 +81,8 @@ class Needs(Struct, frozen=True, kw_only=True):
     python: str | None = None
     tools: dict[str, str] = {}
     python_modules: dict[str, str] = {}
+    # Such as `openssl/ssl.h`, each with the package that provides it.
+    headers: dict[str, str] = {}
     # Names among the above that `setup` installs, so they are judged only after it.
     from_setup: tuple[str, ...] = ()
     # Shell lines that give a probe the variables, PATH among them, that the build will have.
@@ -79,6 +111,23 @@ class Choice(Struct, frozen=True):
     override: str = ""
 
 
+class BuildTree(Struct, frozen=True, kw_only=True):
+    """Where a build keeps its work, and what that work depends on.
+
+    Paths are absolute, or relative to the source.
+    """
+
+    folders: tuple[str, ...] = ()
+    # Globs of the files that would keep an earlier configuration in force.
+    stale: tuple[str, ...] = ()
+    # Options that change nothing that is compiled.
+    neutral_options: tuple[str, ...] = ()
+    # Shell commands that each print a version that the build depends on, by that part's name.
+    versions: dict[str, str] = {}
+    # The value of STOKER_TREE_CACHE, relative to STOKER_CACHE.
+    cache: str = ""
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     # The recipe's name, or "command" for `stoker run`.
     recipe: str
@@ -96,6 +145,20 @@ class Plan(Struct, frozen=True, kw_only=True):
     wheel: str | None = None
     # Where a build that makes no wheel leaves its result.
     artefact: str | None = None
+    # The library to inspect where there is no wheel, relative to the source.
+    library: str | None = None
+    # Whether the result must hold GPU kernels, and for which capabilities, such as `8.0`.
+    has_kernels: bool = False
+    architectures: tuple[str, ...] = ()
+    # None for a command, whose files Stoker knows nothing about.
+    tree: BuildTree | None = None
+    uses_ccache: bool = False
+    # Whether the wheel goes into the user's own environment after the test.
+    installs: bool = False
+    # Whether what earlier builds made is removed first.
+    fresh: bool = False
+    # For a command whose finished work a stop would lose: a warning that says so.
+    loses_work: str = ""
     smoke: SmokeTest | None = None
     # False where nothing writes to the source, so that other runs may use it meanwhile.
     builds: bool = True

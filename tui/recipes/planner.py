@@ -1,29 +1,42 @@
 """Makes every choice for a run. Nothing of the checkout is run, and no engine is asked."""
 
 import glob
+import os
 import shlex
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 from msgspec import structs
 
+from tui.checks.tables import version
 from tui.config.settings import RuntimeName, Settings
+from tui.cuda import toolkit
+from tui.cuda.architectures import dotted
 from tui.errors import UsageError
-from tui.recipes import catalog, install, steps
+from tui.recipes import catalog, environments, install, steps
 from tui.recipes.hardware import Hardware, choose_image, image_cuda, read_hardware
 from tui.recipes.loader import Recipe
 from tui.recipes.options import Resolution
-from tui.recipes.plan import Choice, Needs, Plan, SmokeTest
+from tui.recipes.plan import BuildTree, Choice, CudaRange, Needs, Plan, SmokeTest
 from tui.recipes.template import Value, as_text
 from tui.text import harmless
+from tui.tomlfile import canonical
 
+_AS_BEFORE = "as in the run's first attempt"
 _ASKED = "you chose it"
 
 
-def make_plan(settings: Settings) -> Plan:
-    """Raises `UsageError` for a recipe, option or source that cannot be used."""
-    return _Planner(settings, builds=True).build_plan()
+def make_plan(
+    settings: Settings, *, installs: bool = False, fresh: bool = False, earlier: Plan | None = None
+) -> Plan:
+    """Raises `UsageError` for a recipe, option or source that cannot be used.
+
+    A retry passes its `earlier` plan, whose recipe, runtime, Python and toolkit are kept.
+    """
+    plan = _Planner(settings, builds=True, earlier=earlier).build_plan(installs)
+    return structs.replace(plan, fresh=fresh)
 
 
 def make_smoke_plan(settings: Settings) -> Plan:
@@ -32,30 +45,55 @@ def make_smoke_plan(settings: Settings) -> Plan:
 
 
 class _Planner:
-    def __init__(self, settings: Settings, *, builds: bool) -> None:
+    def __init__(self, settings: Settings, *, builds: bool, earlier: Plan | None = None) -> None:
         self.settings = settings
         self.builds = builds
+        self.earlier = earlier
         self.choices: list[Choice] = []
         self.recipe = self._choose_recipe()
         self.runtime = self._choose_runtime()
+        self._resolve(lambda: self.hardware)
+        self.image = self._choose_image()
+        # The GPUs choose the toolkit, and the toolkit then limits the architectures.
+        if self.content.needs.cuda and (cuda := self._toolkit_version()):
+            self._resolve(lambda: self.hardware.as_known_to(cuda))
+
+    def _resolve(self, hardware: Callable[[], Hardware]) -> None:
         self.resolution = Resolution(
             self.recipe,
-            settings.options,
-            source=Path(settings.source),
+            self.settings.options,
+            source=Path(self.settings.source),
             runtime=self.runtime,
-            hardware=lambda: self.hardware,
+            hardware=hardware,
+            variables=self.settings.env,
+            found_before=self.earlier.options if self.earlier else {},
         )
         self.content = self.resolution.content
         self.values = self.resolution.values
-        self.image = self._choose_image()
 
-    def build_plan(self) -> Plan:
+    def _toolkit_version(self) -> str | None:
+        if self.runtime != "local":
+            return image_cuda(self.image or "")
+        named = self.settings.env.get("CUDA_HOME") or self.resolution.options.get("CUDA_HOME")
+        found = [t for t in toolkit.find_toolkits([named or ""]) if named in (None, "", t.home)]
+        return dotted(found[0].version) if found else None
+
+    def build_plan(self, installs: bool) -> Plan:
         content, values = self.content, self.values
+        if installs:
+            self._require_installable()
         plan = self._plan(wants_gpu=bool(content.gpu))
         writer = steps.StepWriter(
-            content, values, self.settings, self.runtime == "local", self.image
+            content, values, self.settings, self.runtime == "local", self.image, installs
         )
         literal = {name: Value(glob.escape(value.text)) for name, value in values.items()}
+        tree = BuildTree(
+            folders=tuple(as_text(folder, values) for folder in content.build_folders),
+            stale=tuple(as_text(pattern, literal) for pattern in content.stale),
+            neutral_options=tuple(n for n, o in content.options.items() if o.reconfigures is False),
+            versions=writer.versions(),
+            cache=writer.tree_cache,
+        )
         return structs.replace(
             plan,
             choices=(*plan.choices, *self.resolution.choices),
@@ -63,7 +101,27 @@ class _Planner:
             steps=writer.steps(),
             wheel=as_text(content.wheel or "", literal) or None,
             artefact=self._artefact(),
+            library=as_text(content.library or "", values) or None,
+            has_kernels=bool(content.gpu),
+            architectures=tuple(map(dotted, self.resolution.capabilities if content.gpu else ())),
+            tree=tree,
+            uses_ccache=bool(content.ccache),
+            installs=installs,
         )
+
+    def _require_installable(self) -> None:
+        if not self.content.wheel:
+            raise UsageError(
+                f"The {self.recipe.name} recipe makes no wheel, so --install has nothing to do.",
+                "Leave it out.",
+            )
+        if self.runtime != "local" and not self.settings.container:
+            raise UsageError(
+                "--install puts the wheel into the environment that it is built for, and this "
+                "build would run in a container of Stoker's own.",
+                "Activate your environment and give --runtime local. Or leave out --install, and "
+                "see with `stoker inspect WHEEL` whether the wheel suits this machine.",
+            )
 
     def smoke_plan(self) -> Plan:
         asked = self.settings.smoke
@@ -77,7 +135,9 @@ class _Planner:
             asked.package,
             extras=as_text(self.content.extras or "", self.values) if smoke.device == "gpu" else "",
             beside=self.content.install_with,
-            inherit=bool(self.content.inherit_packages),
+            inherit=bool(self.content.inherit_packages)
+            and self.content.inherit_for_prebuilt is not False,
+            pinned=self.content.pinned,
         )
         return structs.replace(plan, smoke=structs.replace(smoke, python=None), steps=installing)
 
@@ -115,6 +175,8 @@ class _Planner:
             raise UsageError(harmless(f"There is no folder {source}."), "Check --source.")
         if self.settings.recipe:
             recipe, reason = catalog.load_recipe(self.settings.recipe), _ASKED
+        elif self.earlier:
+            recipe, reason = catalog.load_recipe(self.earlier.recipe), _AS_BEFORE
         elif detection := catalog.detect(source):
             recipe, reason = detection.recipe, detection.reason
         else:
@@ -133,11 +195,43 @@ class _Planner:
             runtime, reason = settings.runtime, _ASKED
         elif implying:
             runtime, reason = "docker", f"you gave --{implying[0]}"
+        elif self.earlier:
+            runtime, reason = self.earlier.runtime, _AS_BEFORE
+        elif self.builds and (reason := self._why_local()):
+            runtime = "local"
         elif self.builds:
             runtime, reason = self.recipe.content.runtime or "local", "the recipe's"
         else:
             runtime, reason = "local", "nothing is built"
         return cast(RuntimeName, self._choose("runtime", runtime, reason))
+
+    def _why_local(self) -> str:
+        """A build against another package is made where the user has that package."""
+        content, source = self.recipe.content, Path(self.settings.source)
+        if not content.prefer_local:
+            return ""
+        given = [v for name, v in self.settings.options.items() if canonical(name) == "python"]
+        python = (
+            environments.locate_python(os.path.expanduser(given[0]), source)
+            if given
+            else environments.active_python()
+        )
+        modules = content.needs.python_modules
+        if python and all(environments.has_module(python, name) for name in modules):
+            return f"{python} has {' and '.join(modules)}"
+        return ""
+
+    def _cuda_range(self) -> CudaRange:
+        own = self.content.needs
+        oldest, newest, tested = (
+            version(as_text(bound or "", self.values))
+            for bound in (own.oldest_cuda, own.newest_cuda, own.tested_cuda)
+        )
+        if self.runtime == "local" and "torch" in self.content.pinned:
+            torch = environments.find_torch(self._python())
+            if torch and torch.cuda:
+                oldest = newest = torch.cuda[:1]
+        return CudaRange(oldest=oldest, newest=newest, tested=tested)
 
     def _choose_image(self) -> str | None:
         settings = self.settings
@@ -158,8 +252,9 @@ class _Planner:
                 f"The {self.recipe.name} recipe names no image for {self.runtime}.",
                 "Give --image NAME, or --runtime local.",
             )
-        hardware = self.hardware if any(map(image_cuda, images)) else Hardware()
-        self.choices.append(choose_image(images, hardware))
+        driver = self.hardware.cuda if any(map(image_cuda, images)) else None
+        targets = self.resolution.capabilities
+        self.choices.append(choose_image(images, driver, targets, self._cuda_range()))
         return self.choices[-1].value
 
     def _choose_gpus(self, wanted: bool) -> str:
@@ -209,10 +304,11 @@ class _Planner:
     def _needs(self, gpu: bool, preamble: str) -> Needs:
         content, own = self.content, self.content.needs
         uses_python = content.wheel or content.requirements or content.python
-        from_apt = ("python", *(own.tools if content.packages else ()))
+        from_apt = ("python", *((*own.tools, *own.headers) if content.packages else ()))
         return Needs(
             gpu=gpu,
             cuda=bool(own.cuda),
+            cuda_range=self._cuda_range(),
             cudnn=bool(own.cudnn),
             nccl=bool(own.nccl),
             submodules=bool(own.submodules),
@@ -224,5 +320,6 @@ class _Planner:
             tools={name: as_text(version, self.values) for name, version in own.tools.items()},
             preamble=preamble,
             python_modules=own.python_modules,
+            headers=own.headers,
             from_setup=(*own.from_setup, *(() if self.runtime == "local" else from_apt)),
         )

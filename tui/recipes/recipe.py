@@ -8,7 +8,7 @@ from tui.config.settings import Device, RuntimeName
 from tui.tomlfile import canonical
 
 StepStage = Literal["setup", "configure", "build", "install"]
-OptionKind = Literal["text", "path", "arguments", "architectures"]
+OptionKind = Literal["text", "path", "arguments", "architectures", "python", "toolkit"]
 Framework = Literal[
     "paddle",
     "pytorch",
@@ -37,10 +37,14 @@ class Option(Struct, frozen=True, kw_only=True):
     # A file of the checkout whose first line, or the first group of `pattern`, is the default.
     from_file: str | None = None
     pattern: str | None = None
+    # False for an option that changes nothing that is compiled.
+    reconfigures: bool | None = None
 
 
 class RecipeStep(Struct, frozen=True, kw_only=True):
     run: str | None = None
+    # A file beside the recipe for the build's Python to run. The loader turns it into `run`.
+    python_file: str | None = None
     stage: StepStage | None = None
     title: str | None = None
     cwd: str | None = None
@@ -52,6 +56,9 @@ class RecipeStep(Struct, frozen=True, kw_only=True):
 
 class RecipeNeeds(Struct, frozen=True, kw_only=True):
     cuda: bool | None = None
+    oldest_cuda: str | None = None
+    newest_cuda: str | None = None
+    tested_cuda: str | None = None
     cudnn: bool | None = None
     nccl: bool | None = None
     submodules: bool | None = None
@@ -61,6 +68,7 @@ class RecipeNeeds(Struct, frozen=True, kw_only=True):
     open_files: int | None = None
     tools: dict[str, str] = {}
     python_modules: dict[str, str] = {}
+    headers: dict[str, str] = {}
     from_setup: tuple[str, ...] = ()
 
 
@@ -81,10 +89,17 @@ class Body(Struct, frozen=True, kw_only=True):
     packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     inherit_packages: bool | None = None
+    inherit_for_prebuilt: bool | None = None
+    pinned: tuple[str, ...] = ()
+    ccache: bool | None = None
+    build_folders: tuple[str, ...] = ()
+    stale: tuple[str, ...] = ()
+    versions: dict[str, str] = {}
     wheel: str | None = None
     extras: str | None = None
     install_with: tuple[str, ...] = ()
     artefact: str | None = None
+    library: str | None = None
     options: dict[str, Option] = {}
     env: dict[str, str] = {}
     needs: RecipeNeeds = RecipeNeeds()
@@ -108,6 +123,7 @@ class RecipeFile(Body, frozen=True, kw_only=True):
     detect: tuple[str, ...] | None = None
     priority: int | None = None
     runtime: RuntimeName | None = None
+    prefer_local: bool | None = None
     variants: tuple[Variant, ...] = ()
 
 

@@ -1,6 +1,8 @@
 """Turns a settled recipe into the commands that the agent runs."""
 
 import hashlib
+import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from typing import cast
 from msgspec import structs
 
 from tui.config.settings import Settings
-from tui.recipes import install
+from tui.recipes import install, submodules
 from tui.recipes.plan import STAGES, Stage, Step
 from tui.recipes.recipe import RecipeFile, RecipeStep
 from tui.recipes.template import Values, as_script, as_text, as_word
@@ -18,8 +20,21 @@ from tui.tomlfile import canonical
 
 DEFAULT_PYTHON = "python3"
 _BUILD_VENV = "$STOKER_TREE_CACHE/venv"
+CCACHE_LOG = "ccache.log"
+# With a base folder, and the current folder left out of the hash, another checkout hits the cache.
+_CCACHE = {
+    "CCACHE_DIR": "${CCACHE_DIR:-$STOKER_CACHE/ccache}",
+    "CCACHE_MAXSIZE": "${CCACHE_MAXSIZE:-30G}",
+    "CCACHE_BASEDIR": "${CCACHE_BASEDIR:-$STOKER_SOURCE}",
+    "CCACHE_NOHASHDIR": "1",
+    "CCACHE_STATSLOG": f"$STOKER_WORK/{CCACHE_LOG}",
+}
 # The run's own venv has a new path each time, and Bazel rebuilds everything when PATH changes.
 _STEADY_PATH = '${PATH#"$STOKER_WORK/venv/bin:"}'
+_CUDA_VERSION = (
+    'PATH="${CUDA_HOME:+$CUDA_HOME/bin:}$PATH:/usr/local/cuda/bin" nvcc --version |'
+    " sed -n 's/.*release \\([0-9.]*\\).*/\\1/p'"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,8 @@ class StepWriter:
     settings: Settings
     local: bool
     image: str | None
+    # Whether the wheel goes into the user's own environment at the end.
+    installs_for_user: bool = False
 
     def steps(self) -> tuple[Step, ...]:
         own = [self._step(name, step) for name, step in self.content.steps.items() if step.run]
@@ -36,6 +53,9 @@ class StepWriter:
         first = [step for step in own if step.as_root and step.stage == "setup"]
         if self.content.packages:
             first.insert(0, install.packages_step(self.content.packages))
+        needs, is_own_clone = self.content.needs, self.settings.origin is not None
+        if needs.submodules or is_own_clone:
+            first.append(submodules.fetch_step(needs.unused_submodules, owned=is_own_clone))
         steps = (*first, *self._python_steps(), *(step for step in own if step not in first))
         return tuple(
             structs.replace(step, argv=install.shell_argv(self._with_tree_cache(step.argv[-1])))
@@ -56,28 +76,51 @@ class StepWriter:
         return [text for r in self.content.requirements if (text := as_text(r, self.values))]
 
     def _python_steps(self) -> Iterator[Step]:
-        python, inherit = self._python, bool(self.content.inherit_packages)
-        installs = self.content.wheel and "install" not in map(canonical, self.content.steps)
+        content, python = self.content, self._python
+        inherit = bool(content.inherit_packages)
+        extras = as_text(content.extras or "", self.values)
+        installs = content.wheel and "install" not in map(canonical, content.steps)
         if self._requirements or installs:
             yield install.pip_step(python)
+        if self.installs_for_user:
+            yield from install.user_install_steps(python, extras, content.install_with)
         if self._requirements:
-            yield install.requirements_step(python, _BUILD_VENV, self._requirements, inherit)
+            yield install.requirements_step(
+                python, _BUILD_VENV, self._requirements, inherit, content.pinned
+            )
         if installs:
-            extras = as_text(self.content.extras or "", self.values)
             yield from install.install_steps(
-                python, extras=extras, beside=self.content.install_with, inherit=inherit
+                python,
+                extras=extras,
+                beside=content.install_with,
+                inherit=inherit,
+                pinned=content.pinned,
             )
 
-    def _with_tree_cache(self, script: str) -> str:
-        """Name a folder that is the same for every run of one checkout in one environment."""
-        if "STOKER_TREE_CACHE" not in script:
-            return script
+    @property
+    def tree_cache(self) -> str:
+        """A folder of the cache that is the same for every run of one checkout in one place."""
         settings, content = self.settings, self.content
         python = as_text(content.python or DEFAULT_PYTHON, self.values)
         place = shutil.which(python) if self.local else settings.container or self.image
         identity = (settings.source, python, place, settings.dockerfile, content.inherit_packages)
-        key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
-        return f'export STOKER_TREE_CACHE="$STOKER_CACHE/trees/{key}"\n{script}'
+        return f"trees/{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}"
+
+    def _with_tree_cache(self, script: str) -> str:
+        if "STOKER_TREE_CACHE" not in script:
+            return script
+        return f'export STOKER_TREE_CACHE="$STOKER_CACHE/{self.tree_cache}"\n{script}'
+
+    def versions(self) -> dict[str, str]:
+        """Commands that print the versions that the build depends on, in its environment."""
+        content = self.content
+        commands = {"Compiler": "${CXX:-c++} --version | head -n 1"}
+        if content.wheel:
+            code = "import platform; print(platform.python_version())"
+            commands["Python"] = f"{self._python} -I -c {shlex.quote(code)}"
+        if content.needs.cuda:
+            commands["CUDA"] = _CUDA_VERSION
+        return commands | {name: as_script(c, self.values) for name, c in content.versions.items()}
 
     def _step(self, name: str, step: RecipeStep) -> Step:
         stage = step.stage or cast(Stage, canonical(name))
@@ -100,7 +143,12 @@ class StepWriter:
             yield f'export PATH="{_BUILD_VENV}/bin:{_STEADY_PATH}"'
         elif building and self.content.wheel:
             yield f'export PATH="{_STEADY_PATH}"'
-        for variable, text in {**self.content.env, **own}.items():
+        python = as_text(self.content.python or "", self.values)
+        if building and self.content.inherit_packages and os.path.isabs(python):
+            # pip does not install a tool such as ninja that the inherited environment has.
+            yield f'export PATH="$PATH":{shlex.quote(os.path.dirname(python))}'
+        ccache = _CCACHE if self.content.ccache else {}
+        for variable, text in {**ccache, **self.content.env, **own}.items():
             extends_itself = f"${variable}" in text.replace("${", "$")
             word = as_word(text, self.values)
             if word and (extends_itself or variable not in self.settings.env):

@@ -203,6 +203,8 @@ class Bench:
     def _see_governing(self, governing: Governing) -> None:
         if governing.attempt_offset > self.governing.attempt_offset:
             self.log.begin_attempt()
+            if self.plan.loses_work:
+                self.announce(self.plan.loses_work)
         self.governing = governing
         self.changed.set()
 

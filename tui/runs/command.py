@@ -1,5 +1,6 @@
 """The plan for `stoker run`: one governed step."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from tui.config.settings import Settings
 from tui.errors import UsageError
 from tui.recipes.plan import Plan, Step
+from tui.runs.installers import installer_call
 from tui.runs.request import masker_for
 from tui.tomlfile import pasted_option, pasted_punctuation
 
@@ -26,13 +28,16 @@ def command_plan(settings: Settings, argv: Sequence[str], *, repeatable: bool) -
     runtime = settings.runtime or ("docker" if in_container else "local")
     if runtime != "local" and not in_container:
         raise UsageError(f"The {runtime} runtime needs an image.", "Give --image or --container.")
+    installer = installer_call(argv)
     step = Step(
         stage="build",
         # Masked before it is cut, since half of a secret is not recognised.
         title=shlex.join(masker_for(settings, [argv]).words(argv))[:_LONGEST_TITLE],
         argv=tuple(argv),
+        env=installer.variables(os.environ) if installer else {},
         governed=True,
-        repeatable=repeatable,
+        repeatable=repeatable or installer is not None,
+        private_tmpdir=installer is not None,
     )
     return Plan(
         recipe="command",
@@ -41,6 +46,7 @@ def command_plan(settings: Settings, argv: Sequence[str], *, repeatable: bool) -
         image=settings.image,
         gpus=settings.gpus or "none",
         steps=(step,),
+        loses_work=installer.warning() if installer else "",
     )
 
 

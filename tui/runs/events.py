@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tui.checks.model import Check
+from tui.cuda.contents import Contents
 from tui.diagnosis.finding import Finding
 from tui.recipes.plan import Stage
 from tui.runs.governing import Controls, Target
@@ -97,6 +98,37 @@ class WheelKept(Recorded, kw_only=True):
     runtime_path: str
 
 
+class Inspected(Recorded, kw_only=True):
+    """What the wheel, or the library that was built, holds and needs."""
+
+    contents: Contents
+    # Versions, such as {"Python": "3.11.7", "CUDA": "12.4"}.
+    built_with: dict[str, str] = {}
+
+
+class CacheCounted(Recorded, kw_only=True):
+    """The compiler cache's counts, over all of the run's attempts."""
+
+    hits: int = 0
+    misses: int = 0
+    # Why there are no counts.
+    problem: str = ""
+
+    def describe(self) -> str:
+        total = self.hits + self.misses
+        if not total:
+            return f"no hit rate: {self.problem}"
+        return f"{self.hits * 100 // total}% hit rate ({self.hits} of {total} compiles)"
+
+
+class Replanned(Recorded, kw_only=True):
+    """A retry changed the plan, so every stage is done again."""
+
+    stages: tuple[Stage, ...]
+    # Whether the plan now needs another container.
+    relaunches: bool = False
+
+
 class SmokeUpdated(Recorded, kw_only=True):
     report: SmokeReport
 
@@ -119,6 +151,9 @@ Event = (
     | Noted
     | Sampled
     | WheelKept
+    | Inspected
+    | CacheCounted
+    | Replanned
     | SmokeUpdated
     | RunEnded
 )

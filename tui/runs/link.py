@@ -157,6 +157,7 @@ class AgentLink:
             "as_root": step.as_root,
             "governed": step.governed,
             "repeatable": step.repeatable,
+            "private_tmpdir": step.private_tmpdir,
             # Training ranks wait for each other, and have a deadline.
             "modest": step.stage != "smoke",
             "history": self._history.targets if tell_history else [],

@@ -5,23 +5,30 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tui.checks.checklist import run_checks
 from tui.checks.model import Check, Phase
+from tui.cuda.contents import Contents
 from tui.diagnosis import diagnose_text
 from tui.diagnosis.evidence import conclude
 from tui.diagnosis.finding import Finding
 from tui.errors import StokerError
 from tui.recipes.plan import Stage, Step
-from tui.runs import catalog, events
+from tui.runs import catalog, events, result
 from tui.runs.bench import Bench
+from tui.runs.build_tree import TreeKeeper
 from tui.runs.link_install import Installation
-from tui.runs.wheel import keep_wheel, newest_match
+from tui.runs.request import Request
+from tui.runs.result import KERNELS_CHECK
+from tui.runs.wheel import keep_wheel, newest_match, write_record
 from tui.runtimes.ownership import setup_key
 from tui.runtimes.placement import LaunchProgress
 from tui.smoke.model import SmokeReport
 
 # A file in the run's work folder. Without it the container is new, and has lost what was set up.
 _WORK_MARKER = ".stoker-run"
+_BUILDING: tuple[Stage, ...] = ("configure", "build")
 _MAX_FOLLOWED_LOG_BYTES = 4 << 20
 
 
@@ -52,25 +59,7 @@ def run_stages(bench: Bench) -> str:
     _enter(bench, "launch")
     _launch(bench)
     bench.recorder.record(events.StageFinished(stage="launch"))
-
-    stages = bench.plan.stages[2:]
-    marker = f"{bench.runtime.placement.work}/{_WORK_MARKER}"
-    if done.intersection(stages) and not bench.runtime.run(["test", "-e", marker]).ok:
-        bench.announce("What was set up is gone, so it is done again. Built files are kept.")
-        done = set()
-    if bench.state.wheel:
-        bench.wheel_in_runtime = bench.state.wheel.runtime_path
-    remaining = [stage for stage in stages if stage not in done or stage == "smoke"]
-    summary = ""
-    for stage in remaining:
-        _enter(bench, stage)
-        if stage == remaining[0] and len(stages) > 1:
-            bench.runtime.run(["touch", marker])
-        if stage == stages[0] != "setup":
-            _check(bench, "prepared")
-        summary = _run_stage(bench, stage)
-        bench.recorder.record(events.StageFinished(stage=stage))
-    return summary or (f"Built {bench.plan.artefact}." if bench.plan.artefact else "Done.")
+    return _Stages(bench, done).run()
 
 
 def _enter(bench: Bench, stage: Stage) -> None:
@@ -78,22 +67,131 @@ def _enter(bench: Bench, stage: Stage) -> None:
     bench.recorder.record(events.StageStarted(stage=stage))
 
 
-def _run_stage(bench: Bench, stage: Stage) -> str:
-    for step in bench.plan.steps:
-        if step.stage != stage:
-            continue
-        if setup_key(step) in bench.runtime.placement.prepared:
-            bench.note(f"{step.title}: the image holds this already")
-        else:
-            _run_step(bench, step)
-    if stage == "setup":
-        _check(bench, "prepared")
-    if stage == "build" and bench.plan.wheel:
-        kept = keep_wheel(bench.run, bench.runtime, bench.plan.wheel)
-        bench.wheel_in_runtime = kept.runtime_path
-        bench.recorder.record(kept)
-        bench.note(f"Kept {Path(kept.path).name}, SHA-256 {kept.sha256}")
-    return _smoke(bench) if stage == "smoke" and bench.plan.smoke else ""
+class _Stages:
+    """The stages after `launch`."""
+
+    def __init__(self, bench: Bench, done: set[Stage]) -> None:
+        self._bench, self._plan = bench, bench.plan
+        self._stages = bench.plan.stages[2:]
+        # The smoke test is repeated by every retry.
+        self._done = done.intersection(self._stages) - {"smoke"}
+        self._tree = TreeKeeper(bench, bench.plan.tree) if bench.plan.tree else None
+        self._versions: dict[str, str] = {}
+
+    def run(self) -> str:
+        bench, plan = self._bench, self._plan
+        marker = f"{bench.runtime.placement.work}/{_WORK_MARKER}"
+        if self._done and not bench.runtime.run(["test", "-e", marker]).ok:
+            bench.announce("What was set up is gone, so it is done again. Built files are kept.")
+            self._done.clear()
+        if len(self._stages) > 1:
+            bench.runtime.run(["touch", marker])
+        if bench.state.wheel:
+            bench.wheel_in_runtime = bench.state.wheel.runtime_path
+        if plan.loses_work:
+            bench.announce(plan.loses_work)
+        if plan.fresh and self._tree:
+            self._tree.start_afresh()
+            bench.run.store_request(_no_longer_fresh(bench.run.request()))
+        if self._stages and self._stages[0] != "setup" and self._stages[0] not in self._done:
+            _check(bench, "prepared")
+        first_building = next((s for s in self._stages if s in _BUILDING), None)
+        summary = f"Built {plan.artefact}." if plan.artefact else "Done."
+        for stage in self._stages:
+            if stage == first_building:
+                self._prepare_tree()
+            if stage not in self._done:
+                _enter(bench, stage)
+                summary = self._run_stage(stage) or summary
+                bench.recorder.record(events.StageFinished(stage=stage))
+        return summary
+
+    def _prepare_tree(self) -> None:
+        """Repeat `configure` and all after it, unless the tree is as this run has left it."""
+        if self._tree is None or self._done >= set(self._stages) - {"smoke"}:
+            return
+        self._versions = result.read_versions(self._bench)
+        has_changed = self._tree.prepare(self._versions)
+        if self._done & set(_BUILDING) and not has_changed and (lost := self._lost_file()):
+            self._bench.announce(f"{lost} is gone, so the build is configured again.")
+            has_changed = True
+        if has_changed:
+            self._done &= {"setup"}
+
+    def _lost_file(self) -> str | None:
+        assert self._tree is not None
+        wheel = self._bench.wheel_in_runtime
+        if (
+            "build" in self._done
+            and wheel
+            and not self._bench.runtime.run(["test", "-e", wheel]).ok
+        ):
+            return wheel
+        return next(iter(self._tree.lost_files()), None)
+
+    def _run_stage(self, stage: Stage) -> str:
+        """Returns the run's summary, where the stage has one."""
+        bench = self._bench
+        if stage == "smoke":
+            summary = _smoke(bench) if self._plan.smoke else "Done"
+            self._run_steps(stage)
+            if self._plan.installs:
+                return f"{summary.removesuffix('.')}. It is installed in your environment."
+            return summary
+        tree = self._tree if stage in _BUILDING else None
+        with tree.watching(stage) if tree else contextlib.nullcontext():
+            try:
+                self._run_steps(stage)
+            finally:
+                if stage == "build" and self._plan.uses_ccache and not bench.ending:
+                    bench.recorder.record(result.count_cache_hits(bench))
+        if stage == "setup":
+            _check(bench, "prepared")
+        if stage == "build" and (self._plan.wheel or self._plan.library):
+            self._keep_result()
+        return ""
+
+    def _run_steps(self, stage: Stage) -> None:
+        for step in self._plan.steps:
+            if step.stage != stage:
+                continue
+            if setup_key(step) in self._bench.runtime.placement.prepared:
+                self._bench.note(f"{step.title}: the image holds this already")
+            else:
+                _run_step(self._bench, step)
+
+    def _keep_result(self) -> None:
+        bench, plan = self._bench, self._plan
+        kept = keep_wheel(bench.run, bench.runtime, plan.wheel) if plan.wheel else None
+        if kept:
+            bench.wheel_in_runtime = kept.runtime_path
+            bench.recorder.record(kept)
+            bench.note(f"Kept {Path(kept.path).name}, SHA-256 {kept.sha256}")
+        must_have_kernels = plan.has_kernels and KERNELS_CHECK not in bench.settings.skip_checks
+        try:
+            contents = result.inspect_result(
+                bench, Path(kept.path) if kept else None, self._versions
+            )
+        except StokerError as error:
+            if must_have_kernels:
+                raise
+            bench.note(f"The result could not be inspected: {error.cause}")
+            contents = None
+        inspected = events.Inspected(contents=contents or Contents(), built_with=self._versions)
+        if kept:
+            write_record(bench.run, bench.runtime, kept, inspected)
+        if contents is None:
+            return
+        bench.recorder.record(inspected)
+        for label, text in contents.summary().items():
+            bench.note(f"{label}: {text}")
+        if must_have_kernels and (finding := result.missing_kernels(plan, contents)):
+            raise StageFailed(finding.text, [finding])
+
+
+def _no_longer_fresh(sealed: Request) -> Request:
+    """So that a retry keeps what this attempt builds."""
+    return replace(sealed, plan=replace(sealed.plan, fresh=False))
 
 
 def _check(bench: Bench, phase: Phase) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from tui.diagnosis.rules import check_user_rules
 from tui.errors import StokerError, UsageError
 from tui.recipes.plan import Plan
 from tui.runs import catalog, control, events, locks
+from tui.runs.configuration import affects_the_build
 from tui.runs.detach import spawn_supervisor
 from tui.runs.folder import RunFolder
 from tui.runs.governing import Controls
@@ -21,6 +22,7 @@ from tui.runs.recorder import Recorder
 from tui.runs.request import Request, restore_secrets, seal
 from tui.secrets import Masker
 from tui.telemetry.names import user_name
+from tui.tomlfile import canonical
 
 
 def start_run(settings: Settings, plan: Plan) -> RunFolder:
@@ -46,12 +48,24 @@ def start_run(settings: Settings, plan: Plan) -> RunFolder:
     return run
 
 
-def retry_run(run: RunFolder, *, skip_checks: Sequence[str] = (), **changes: int | None) -> None:
-    """Continue from the stage that did not finish. `changes` are fields of `Controls`."""
+def retry_run(
+    run: RunFolder,
+    *,
+    skip_checks: Sequence[str] = (),
+    options: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
+    fresh: bool = False,
+    **changes: int | None,
+) -> None:
+    """Continue from the stage that did not finish. `changes` are fields of `Controls`.
+
+    `options` and `env` are laid over the run's own. Where they change the build, or with `fresh`,
+    every stage is done again.
+    """
     with _storing(), _run_lock(run) as lock:
         state = run.recorded_state()
         unproven = state.smoke is not None and state.smoke.verdict == "unproven"
-        if state.state == "succeeded" and not unproven:
+        if state.state == "succeeded" and not (unproven or options or env or fresh):
             raise StokerError(f"Run {run.id} succeeded, so nothing is left to retry.")
         sealed = run.request()
         skipped = tuple(dict.fromkeys((*sealed.settings.skip_checks, *skip_checks)))
@@ -62,11 +76,51 @@ def retry_run(run: RunFolder, *, skip_checks: Sequence[str] = (), **changes: int
         sealed = replace(
             sealed, settings=replace(sealed.settings, skip_checks=skipped, memory=limit)
         )
+        earlier = request = _with_secrets(run, sealed)
+        if options or env or fresh:
+            request = _replanned(earlier, options or {}, env or {}, fresh)
+            sealed = seal(request)
         validate_skips(skipped, sealed.plan)
-        request = _with_secrets(run, sealed)
+        controls = replace(state.controls, mode="run", **changes)
         with _tree_locks(run, request.plan) as held:
             run.store_request(sealed)
-            _hand_over(run, request, replace(state.controls, mode="run", **changes), [lock, *held])
+            _hand_over(run, request, controls, [lock, *held], _replanning(earlier, request))
+
+
+def _replanned(
+    earlier: Request, options: Mapping[str, str], env: Mapping[str, str], fresh: bool
+) -> Request:
+    from tui.recipes.planner import make_plan
+
+    replaced = {canonical(name.removeprefix("-D")) for name in options}
+    kept = {
+        name: value
+        for name, value in earlier.settings.options.items()
+        if canonical(name.removeprefix("-D")) not in replaced
+    }
+    settings = replace(
+        earlier.settings, options={**kept, **options}, env={**earlier.settings.env, **env}
+    )
+    plan = earlier.plan
+    if plan.builds and plan.recipe != "command":
+        plan = make_plan(settings, installs=plan.installs, fresh=fresh or plan.fresh, earlier=plan)
+    elif options or fresh:
+        raise UsageError(
+            "--set and --fresh are for a build with a recipe, and this run is none.",
+            "Start a new run.",
+        )
+    return Request(settings=settings, plan=plan)
+
+
+def _replanning(earlier: Request, request: Request) -> events.Replanned | None:
+    """None where the stages that are done stay done."""
+    old, new = earlier.plan, request.plan
+    variables = request.settings.env.items() - earlier.settings.env.items()
+    relaunches = (old.image, old.gpus) != (new.image, new.gpus)
+    has_changed = old.steps != new.steps or any(affects_the_build(name) for name, _ in variables)
+    if new.fresh or relaunches or has_changed:
+        return events.Replanned(stages=new.stages, relaunches=relaunches)
+    return None
 
 
 def _with_secrets(run: RunFolder, sealed: Request) -> Request:
@@ -79,7 +133,13 @@ def _with_secrets(run: RunFolder, sealed: Request) -> Request:
     return request
 
 
-def _hand_over(run: RunFolder, request: Request, controls: Controls, held: list[int]) -> None:
+def _hand_over(
+    run: RunFolder,
+    request: Request,
+    controls: Controls,
+    held: list[int],
+    replanned: events.Replanned | None = None,
+) -> None:
     plan = request.plan
     with control.listen(run) as listener:
         run.log_path.touch(0o600)
@@ -96,6 +156,8 @@ def _hand_over(run: RunFolder, request: Request, controls: Controls, held: list[
                     stages=plan.stages,
                 )
             )
+            if replanned:
+                recorder.record(replanned)
             recorder.record(events.Controlled(controls=controls))
         catalog.remember(run, recorder.state.cwd, plan.source)
         spawn_supervisor(run, request, listener.fileno(), held)

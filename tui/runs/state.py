@@ -67,12 +67,19 @@ class RunState(Struct, kw_only=True):
     slowest: tuple[Target, ...] = ()
     largest: tuple[Target, ...] = ()
     wheel: events.WheelKept | None = None
+    inspected: events.Inspected | None = None
+    cache: events.CacheCounted | None = None
     smoke: SmokeReport | None = None
     live: Live = field(default_factory=Live)
 
     @property
     def is_live(self) -> bool:
         return self.state in ("running", "paused")
+
+    def result_facts(self) -> dict[str, str]:
+        """What the build made and how, as labelled lines for every view of a result."""
+        facts = self.inspected.contents.summary() if self.inspected else {}
+        return facts | ({"ccache": self.cache.describe()} if self.cache else {})
 
     def advance(self, elapsed_s: float) -> None:
         """Count the time up to `elapsed_s` towards the run and its running stage."""
@@ -122,6 +129,15 @@ class RunState(Struct, kw_only=True):
                 self.last_limit = event.limit or self.last_limit
             case events.WheelKept():
                 self.wheel = event
+            case events.Inspected():
+                self.inspected = event
+            case events.CacheCounted():
+                self.cache = event
+            case events.Replanned():
+                spent_s = {stage.name: stage.elapsed_s for stage in self.stages}
+                self.stages = [StageState(n, elapsed_s=spent_s.get(n, 0)) for n in event.stages]
+                self.checks, self.wheel, self.inspected = [], None, None
+                self.placement = None if event.relaunches else self.placement
             case events.SmokeUpdated():
                 self.smoke = event.report
             case events.RunEnded():

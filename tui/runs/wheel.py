@@ -4,10 +4,12 @@ import hashlib
 import json
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from tui import __version__, paths
 from tui.errors import StokerError
 from tui.recipes.plan import Plan
-from tui.runs.events import WheelKept
+from tui.runs.events import Inspected, WheelKept
 from tui.runs.folder import RunFolder
 from tui.runtimes.base import Runtime
 
@@ -46,10 +48,22 @@ def keep_wheel(run: RunFolder, runtime: Runtime, pattern: str) -> WheelKept:
     runtime.copy_out(built, kept)
     checksum = sha256_of(kept)
     Path(f"{kept}.sha256").write_text(f"{checksum}  {kept.name}\n")
-    record = {"wheel": kept.name, "sha256": checksum, "run": run.id, "stoker": __version__}
-    provenance = _provenance(run.plan(), runtime)
-    Path(f"{kept}.json").write_text(json.dumps(record | provenance, indent=2) + "\n")
     return WheelKept(path=str(kept), sha256=checksum, runtime_path=built)
+
+
+def write_record(run: RunFolder, runtime: Runtime, kept: WheelKept, inspected: Inspected) -> None:
+    sealed = run.request()
+    record = {
+        "wheel": Path(kept.path).name,
+        "sha256": kept.sha256,
+        "run": run.id,
+        "stoker": __version__,
+        "origin": sealed.settings.origin,
+        **_provenance(sealed.plan, runtime),
+        "built_with": inspected.built_with,
+        "contents": msgspec.to_builtins(inspected.contents),
+    }
+    Path(f"{kept.path}.json").write_text(json.dumps(record, indent=2) + "\n")
 
 
 def _provenance(sealed: Plan, runtime: Runtime) -> dict[str, object]:

@@ -28,13 +28,14 @@ class ResultPane(Pane):
             "Wheel": state.wheel and short_path(state.wheel.path),
             "SHA-256": state.wheel and state.wheel.sha256,
             "Built": state.state == "succeeded" and self._artefact,
+            **state.result_facts(),
             "Smoke": state.smoke and state.smoke.summary,
             "Peak RAM": state.peak_bytes and format_size(state.peak_bytes),
         }
-        rows = []
+        rows, label_width = [], max(map(len, facts)) + 1
         for name, value in facts.items():
             ink = "ok" if name in ("Wheel", "Built") else ""
-            lead = Line().left(name, 9, "muted")
+            lead = Line().left(name, label_width, "muted")
             if self.active or name == "Smoke":
                 rows += paragraph(value or "", width, ink, lead)
             elif value:
