@@ -1,12 +1,15 @@
 """Wheels and packages that Stoker did not build."""
 
+import platform
 import sys
 
 import pytest
 from msgspec.structs import replace
 
+from tests.cuda.building import KERNEL, library, nvcc
 from tests.smoke.support import make_wheel, only_from, smoke
 from tests.standins import nvml
+from tui.cuda.inspection import inspect_file
 from tui.smoke.fit import Survey, judge
 from tui.smoke.ladder.adapters.modules import modules_of
 from tui.smoke.ladder.variant import cuda_in_files
@@ -33,7 +36,7 @@ CENTOS_7 = Survey(
         ("a-1-py3-none-manylinux2014_aarch64", {}, "fail", "this is Linux on x86_64"),
         ("a-1-py3-none-musllinux_1_2_x86_64", {}, "fail", "is for musllinux"),
         ("a-1-cp39-cp39-win_amd64", {}, "fail", "Python 3.6.8; it is for win_amd64"),
-        ("a-1-py3-none-any", {"wheel_cuda": "cpu"}, "fail", "CPU only"),
+        ("a-1-py3-none-any", {"cpu_only": True}, "fail", "CPU only"),
         ("a-1+cu130-py3-none-any", {}, "fail", "CUDA 13.0, and the driver supports up to 12.2"),
         ("a-1+cu126-py3-none-any", {}, "warn", "usually works"),
         ("a-1+cu12torch2.4-py3-none-any", {}, "pass", "suits"),
@@ -41,15 +44,31 @@ CENTOS_7 = Survey(
         ("a-1+cu130-py3-none-any", {"driver_cuda": ""}, "pass", "suits"),
     ],
 )
-def test_fit(name, facts, status, words):
-    rung = judge(replace(CENTOS_7, wheel=f"/{name}.whl", **facts), "gpu")
+def test_fit(tmp_path, name, facts, status, words):
+    contents = inspect_file(make_wheel(tmp_path / f"{name}.whl", {}))
+    of_wheel = {key: value for key, value in facts.items() if hasattr(contents, key)}
+    of_machine = {key: value for key, value in facts.items() if hasattr(CENTOS_7, key)}
+    rung = judge(replace(contents, **of_wheel), replace(CENTOS_7, **of_machine), "gpu")
 
     assert rung.status == status
     assert words in rung.detail
 
 
-def test_cuda_does_not_matter_on_the_cpu():
-    assert judge(replace(CENTOS_7, wheel="a-1+cu130-py3-none-any.whl"), "cpu").status == "pass"
+def test_cuda_does_not_matter_on_the_cpu(tmp_path):
+    contents = inspect_file(make_wheel(tmp_path / "a-1+cu130-py3-none-any.whl", {}))
+
+    assert judge(contents, CENTOS_7, "cpu").status == "pass"
+
+
+def test_a_source_build_is_judged_by_the_glibc_that_its_library_needs(tmp_path):
+    # getrandom came with glibc 2.25.
+    source = "#include <sys/random.h>\nlong f(void *p) { return getrandom(p, 1, 0); }"
+    files = {"a/liba.so": library(tmp_path / "liba.so", source).read_bytes()}
+    wheel = make_wheel(tmp_path / f"a-1-py3-none-linux_{platform.machine()}.whl", files)
+    rung = judge(inspect_file(wheel), replace(CENTOS_7, machine=platform.machine()), "cpu")
+
+    assert rung.status == "fail"
+    assert "needs glibc 2.25, and this has 2.17" in rung.detail
 
 
 @pytest.mark.parametrize(
@@ -121,3 +140,12 @@ def test_a_wheel_for_a_newer_cuda_is_refused_before_it_is_installed(tmp_path):
     assert outcome.causes[0] == "smoke-unfit"
     assert "is for CUDA 13.0, and the driver supports up to 12.4" in outcome["summary"]
     assert outcome.statuses["install"] == "skip"
+
+
+def test_a_wheel_with_no_kernels_for_these_gpus_is_refused_before_it_is_installed(tmp_path):
+    fatbin = nvcc(tmp_path / "k.fatbin", KERNEL, "-fatbin", targets=["sm_90"])
+    wheel = make_wheel(tmp_path / "torch-9.0-py3-none-any.whl", {"k.fatbin": fatbin.read_bytes()})
+    outcome = smoke("--wheel", wheel, env=nvml.environment(tmp_path, 2, cuda="99.0"))
+
+    assert outcome.causes[0] == "smoke-unfit"
+    assert "has no kernels for compute capability 8.0 (it has sm_90)" in outcome["summary"]

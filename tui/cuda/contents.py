@@ -66,6 +66,8 @@ class Framework(Struct, frozen=True, kw_only=True):
     version: str | None = None
     # The versions that the wheel's metadata allows, such as `>=2.1`.
     specifier: str | None = None
+    # The wheel's metadata requires it, so pip installs it.
+    declared: bool = False
     # The wheel is the framework, and not an extension of it.
     included: bool = False
 

@@ -16,6 +16,8 @@ class Known(NamedTuple):
     distributions: tuple[str, ...]
     # The sonames that its extensions are linked with.
     libraries: re.Pattern[str]
+    # The mangled names in its C++ namespaces.
+    symbols: re.Pattern[str]
     # The folders in site-packages from which importing it loads libraries.
     folders: tuple[str, ...]
     # A library of its own that shows its C++ ABI.
@@ -28,6 +30,7 @@ FRAMEWORKS = {
         "PyTorch",
         ("torch",),
         re.compile(r"lib(c10|torch)(_cpu|_cuda|_python)?\.so"),
+        re.compile(r"^_Z\w*?N[KO]?(3c10|2at|5torch|6caffe2)\d"),
         ("torch/lib",),
         "libc10.so",
         "torch/version.py",
@@ -36,6 +39,7 @@ FRAMEWORKS = {
         "Paddle",
         ("paddlepaddle", "paddlepaddle-gpu"),
         re.compile(r"lib(paddle|phi|phi_core|phi_gpu)\.so"),
+        re.compile(r"^_Z\w*?N[KO]?(6paddle|3phi)\d"),
         ("paddle/libs", "paddle/base", "paddle/fluid"),
         "libpaddle.so",
         "paddle/version/__init__.py",
@@ -44,6 +48,7 @@ FRAMEWORKS = {
         "TensorFlow",
         ("tensorflow", "tensorflow-cpu", "tensorflow-gpu"),
         re.compile(r"libtensorflow_(framework|cc)\.so(\.\d+)?"),
+        re.compile(r"^_Z\w*?N[KO]?(10tensorflow|3tsl)\d"),
         ("tensorflow", "tensorflow_core"),
         "libtensorflow_framework.so.2",
     ),
@@ -95,6 +100,8 @@ def needed_framework(
         built = built_with.get(known.title) or named.get(name)
         if linked or declared or built:
             specifier = ",".join(sorted({str(s) for r in declared for s in r.specifier}))
-            framework = Framework(name=name, version=built, specifier=specifier or None)
+            framework = Framework(
+                name=name, version=built, specifier=specifier or None, declared=bool(declared)
+            )
             candidates.append((linked, framework))
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None

@@ -138,15 +138,12 @@ def _gpu_files(binaries: list[Binary]) -> tuple[GpuFile, ...]:
 
 
 def _cuda(name: str, wheel: Wheel, tools: Mapping[str, str], libraries: list[str]) -> str | None:
-    """The best evidence comes first."""
+    """A record comes first. Other signs may be of older code that was linked in."""
     sonames = filter(None, map(_NAMED_FOR_TOOLKIT.fullmatch, libraries))
-    return (
-        wheel.stated_cuda
-        or tools.get("CUDA")
-        or newest(binary.kernels.toolkit for binary in wheel.binaries)
-        or newest(binary.kernels.ptx_cuda for binary in wheel.binaries)
-        or newest([cuda_in_name(name), *(soname[1] for soname in sonames)])
-    )
+    signs = [cuda_in_name(name), *(soname[1] for soname in sonames)]
+    for binary in wheel.binaries:
+        signs += [binary.kernels.toolkit, binary.kernels.ptx_cuda]
+    return wheel.stated_cuda or tools.get("CUDA") or newest(signs)
 
 
 def _cxx11_abi(binaries: list[Binary], framework: Framework | None) -> bool | None:

@@ -1,12 +1,15 @@
 """Installs a wheel or package that Stoker did not build, once it is known to fit."""
 
-from pathlib import Path
+import tempfile
+from pathlib import Path, PurePosixPath
 
 import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from tui.config.settings import Device, Settings
+from tui.cuda.contents import Contents
+from tui.errors import UsageError
 from tui.recipes.plan import Plan, Step
 from tui.recipes.planner import make_smoke_plan
 from tui.runs.workbench import Workbench
@@ -45,7 +48,7 @@ class Prebuilt:
         title = "See whether the wheel fits"
         answer, output = self._scripts.ask(title, self._python, "survey", place)
         if answer is None:
-            detail = f"{self._python} could not read the wheel"
+            detail = f"{self._python} could not describe itself"
             raise Refused(Fault(fit.RUNG, "incomplete", detail, log=output))
         survey = msgspec.json.decode(answer, type=fit.Survey)
         if not survey.wheel:
@@ -54,7 +57,10 @@ class Prebuilt:
             detail = f"pip found no wheel of {self._asked.package} for {survey.describe()}"
             raise Refused(Fault(fit.RUNG, "not-found", detail, log=pip_output))
         self.wheel = survey.wheel
-        rung = fit.judge(survey, device)
+        try:
+            rung = fit.judge(self._inspect(), survey, device)
+        except UsageError as error:
+            raise Refused(Fault(fit.RUNG, "incomplete", error.cause)) from None
         if rung.status == "fail":
             raise Refused(Fault(fit.RUNG, "unfit", rung.detail))
         return rung
@@ -71,6 +77,18 @@ class Prebuilt:
                 detail = f"pip ended with exit status {exit_code}"
                 raise Refused(Fault(INSTALL_RUNG, "install", detail, log=output))
         return Rung(name=INSTALL_RUNG, status="pass", detail="into the run's own environment")
+
+    def _inspect(self) -> Contents:
+        """The wheel is read on the host, so one that pip fetched in a container is copied out."""
+        from tui.cuda.inspection import inspect_file
+
+        runtime = self._bench.runtime
+        if self._asked.wheel or runtime.placement.container is None:
+            return inspect_file(Path(self._asked.wheel or self.wheel))
+        with tempfile.TemporaryDirectory(dir=self._bench.path) as folder:
+            copy = Path(folder, PurePosixPath(self.wheel).name)
+            runtime.copy_out(self.wheel, copy)
+            return inspect_file(copy)
 
     def _fetch(self) -> tuple[str, list[str]]:
         """The wheel or its folder in the runtime, and what pip said."""

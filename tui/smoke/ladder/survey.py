@@ -1,35 +1,18 @@
-"""Describes this Python and a wheel, so that the host can say whether they fit."""
+"""Describes this Python and its machine, so that the host can say whether a wheel fits them."""
 
-import email.parser
+import ctypes
 import glob
 import os
 import platform
 import signal
 import sys
 import sysconfig
-import zipfile
+from typing import Optional
 
-from .gpus import driver_cuda
+from .gpus import NvmlError, _allowed, _Nvml, driver_cuda
 from .protocol import Record, tell
-from .variant import cuda_in_files
 
 _DRIVER_PATIENCE_S = 60
-
-
-def _describe_wheel(path: str) -> Record:
-    with zipfile.ZipFile(path) as archive:
-        names = set(archive.namelist())
-
-        def read(name: str) -> str:
-            return archive.read(name).decode(errors="replace") if name in names else ""
-
-        found = [n for n in names if n.endswith(".dist-info/METADATA") and n.count("/") == 1]
-        metadata = email.parser.Parser().parsestr("".join(map(read, found)), headersonly=True)
-        return {
-            "wheel": path,
-            "requires_python": metadata.get("Requires-Python", ""),
-            "wheel_cuda": cuda_in_files(read),
-        }
 
 
 def _glibc() -> str:
@@ -39,19 +22,44 @@ def _glibc() -> str:
         return ""
 
 
-def main(place: str) -> None:
-    """`place` is a wheel, or a folder that pip may have downloaded one to."""
-    wheels = [place] if os.path.isfile(place) else glob.glob(glob.escape(place) + "/*.whl")
+def _describe_gpus() -> Record:
+    """The compute capabilities of the GPUs that CUDA may use from here."""
+    try:
+        nvml = _Nvml()
+        gpus = []
+        for index in range(nvml.number("nvmlDeviceGetCount_v2")):
+            device, major, minor = nvml.device(index), ctypes.c_int(), ctypes.c_int()
+            parts = ctypes.byref(major), ctypes.byref(minor)
+            if device and not nvml.status("nvmlDeviceGetCudaComputeCapability", device, *parts):
+                uuid = nvml.label("nvmlDeviceGetUUID", device)
+                gpus.append({"index": index, "uuid": uuid, "number": [major.value, minor.value]})
+        return {"capabilities": [gpu["number"] for gpu in _allowed(gpus)]}
+    except NvmlError:
+        return {}
+
+
+def main(place: Optional[str] = None) -> None:
+    """`place` is a wheel, or a folder that pip may have downloaded one to.
+
+    Without it, the driver is not asked about.
+    """
     facts = {
         "python": ".".join(map(str, sys.version_info[:3])),
         "abi": sysconfig.get_config_var("SOABI") or "",
         "machine": platform.machine(),
         "glibc": _glibc(),
-        **(_describe_wheel(wheels[0]) if wheels else {}),
+        "executable": sys.executable,
+        # The first entry is the folder of these scripts.
+        "path": sys.path[1:],
     }
+    if place is None:
+        tell("survey", **facts)
+        return
+    wheels = [place] if os.path.isfile(place) else glob.glob(glob.escape(place) + "/*.whl")
+    facts["wheel"] = wheels[0] if wheels else ""
     # The last record counts, so a driver that hangs costs only its own reading.
     tell("survey", **facts)
     signal.alarm(_DRIVER_PATIENCE_S)
     cuda = driver_cuda()
     if cuda:
-        tell("survey", driver_cuda=cuda, **facts)
+        tell("survey", driver_cuda=cuda, **_describe_gpus(), **facts)
