@@ -104,6 +104,8 @@ def test_where_a_needed_library_may_come_from(tmp_path, venv):
     assert libraries("nvidia-cublas-cu12").startswith("fail")
     assert "pip will install with nvidia-cublas-cu99" in libraries("nvidia-cublas-cu99")
     assert libraries(env={"LD_LIBRARY_PATH": str(needed.parent)}) is None
+    stub = library(tmp_path / "stubs" / needed.name, "int blas;")
+    assert libraries(env={"LD_LIBRARY_PATH": str(stub.parent)}).startswith("fail")
     library(packages(venv) / "nvidia/cublas/lib" / needed.name, "int blas;")
     assert libraries() is None
 

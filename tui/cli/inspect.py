@@ -1,5 +1,6 @@
 """`stoker inspect`."""
 
+import sys
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from tui.cli.options import Json
 from tui.cli.output import print_json, say
+from tui.errors import UsageError
 
 if TYPE_CHECKING:
     from tui.cuda.contents import Contents
@@ -55,10 +57,16 @@ def _this_machine(python: str | None) -> "Machine":
     from msgspec.structs import replace
 
     from tui.cuda.environment import survey_python
-    from tui.smoke.planning import _expected_python, _interpreter
+    from tui.recipes.environments import active_python, locate_python
     from tui.telemetry.gpus import read_gpus
 
-    machine = survey_python(_interpreter(python) if python else _expected_python([]))
+    chosen = locate_python(python, Path.cwd()) if python else active_python() or sys.executable
+    if not Path(chosen).is_file():
+        raise UsageError(
+            f"--python: there is no Python at {python}.",
+            "Give an interpreter, or the folder of a venv or conda environment.",
+        )
+    machine = survey_python(str(Path(chosen).absolute()))
     gpus = read_gpus()
     capabilities = tuple(filter(None, (gpu.compute_capability for gpu in gpus.devices)))
     return replace(machine, driver_cuda=gpus.cuda_version or "", capabilities=capabilities)

@@ -201,7 +201,8 @@ class Linking:
         first += self._search_path(self._python) if self._python else []
         yield from (os.path.normpath(os.path.join(folder, name)) for folder in first)
         by_loader = self._loader.find(name)
-        system = [by_loader["path"]] if by_loader else []
+        # The toolkit's stubs are for linking, and do nothing when they are called.
+        system = [by_loader["path"]] if by_loader and not by_loader["stub"] else []
         packaged = [os.path.join(folder, name) for folder in self._nvidia_folders]
         yield from [*packaged, *system] if self._known else [*system, *packaged]
 
