@@ -2,6 +2,7 @@ from tests.checks.cases import case
 from tui.checks.cuda import Compiler, Nvcc, Toolkit
 from tui.checks.facts import DriverAccess, Library
 from tui.checks.libraries import Header, Installation
+from tui.recipes.plan import CudaRange
 from tui.telemetry.model import Gpu, Gpus
 
 LAUNCHED = {"plan": {"runtime": "docker"}, "phase": "launched"}
@@ -48,7 +49,32 @@ def installed(stem, header, *libraries, link=True, beside=False):
     )
 
 
+def version_case(status, cuda, says="", **bounds):
+    needs = {"cuda_range": CudaRange(**bounds)}
+    return case("cuda-version", status, toolkit(cuda), DriverAccess(), says=says, needs=needs)
+
+
+def targets_case(status, cuda, targets, says="", listed=()):
+    found, plan = toolkit(cuda, capabilities=listed), {"architectures": targets}
+    return case("cuda-targets", status, found, DriverAccess(), says=says, plan=plan)
+
+
+OPENSSL = {"headers": {"openssl/ssl.h": "openssl"}}
+
 CASES = [
+    version_case("pass", "12.6.85", oldest=(12, 6), tested=(13,)),
+    version_case(
+        "fail", "12.4.131", "CUDA 12.6 to 13.x, and this is", oldest=(12, 6), tested=(13,)
+    ),
+    version_case("pass", "12.9.86", oldest=(12,), newest=(12,)),
+    version_case("fail", "13.0.88", "CUDA 12.x, and this is CUDA 13.0", oldest=(12,), newest=(12,)),
+    version_case("warn", "12.8.93", "CUDA 12.4 or older", tested=(12, 4)),
+    targets_case("pass", "12.9.86", ("8.0", "10.3")),
+    targets_case("fail", "12.8.93", ("8.0", "10.3"), "Use CUDA 12.9"),
+    targets_case("fail", "11.6.124", ("8.9",), "Or name 8.6"),
+    targets_case("fail", "13.0.88", ("10.1",), listed=("10.0", "10.3")),
+    case("headers", "pass", [], needs=OPENSSL),
+    case("headers", "fail", ["openssl/ssl.h"], says="libssl-dev", needs=OPENSSL),
     case("cuda-toolkit", "pass", toolkit("12.4.131"), says="CUDA 12.4.131"),
     case("cuda-toolkit", "fail", Toolkit(), says="cuda-toolkit"),
     case("cuda-toolkit", "fail", Toolkit(), says="`devel` image", **LAUNCHED),

@@ -20,6 +20,7 @@ from tui.checks.definition import (
 )
 from tui.checks.facts import DEFERRED, DRIVER_ACCESS, GPUS, DriverAccess, chosen_gpus, some
 from tui.checks.tables import Tables, release, version
+from tui.cuda.architectures import dotted
 from tui.telemetry.model import Gpus
 
 
@@ -58,7 +59,12 @@ class Compiler(Struct, frozen=True, kw_only=True):
     others: dict[str, str] = {}
 
 
-TOOLKIT = Inspection("toolkit.toolkit", Toolkit, runs_programs=True)
+TOOLKIT = Inspection(
+    "toolkit.toolkit",
+    Toolkit,
+    lambda subject: {"by_home": bool(subject.plan.options.get("CUDA_HOME"))},
+    runs_programs=True,
+)
 COMPILER = Inspection("toolkit.host_compiler", Compiler, runs_programs=True)
 REMOTE_CAPABILITIES = Inspection(
     "driver.remote_capabilities", list[str], lambda s: {"wanted": s.remote}, runs_programs=True
@@ -162,6 +168,69 @@ def _no_cuda(subject: Subject) -> Verdict:
     return _NO_NVCC
 
 
+@CHECKS.add(
+    "cuda-version",
+    "CUDA for this project",
+    TOOLKIT,
+    DRIVER_ACCESS,
+    why="A checkout stops at a CUDA that is too old for it, and PyTorch compiles an extension "
+    "only with a toolkit of its own major version.",
+    need=lambda subject: required_if(subject.needs.cuda and subject.needs.cuda_range.describe()),
+    where="both",
+    from_setup=("cuda",),
+)
+def version_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> Verdict:
+    cuda, allowed = _cuda_version(subject, toolkit, access), subject.needs.cuda_range
+    if not cuda:
+        return _no_cuda(subject)
+    if not allowed.describe():
+        return skipped("The recipe takes any CUDA")
+    detail = f"The build is for {allowed.describe()}, and this is CUDA {cuda}"
+    fix = "Give an `--image` that has such a toolkit."
+    if subject.plan.runtime == "local":
+        fix = (
+            "Install such a toolkit, and name it in CUDA_HOME. conda can, without root: "
+            "`conda install -c conda-forge cuda-toolkit=VERSION`."
+        )
+    if not allowed.holds(version(cuda)):
+        return failed(detail, fix)
+    return passed(detail) if allowed.is_tested(version(cuda)) else warned(detail, fix)
+
+
+@CHECKS.add(
+    "cuda-targets",
+    "Architectures for this CUDA",
+    TOOLKIT,
+    DRIVER_ACCESS,
+    why="nvcc stops with `Unsupported gpu architecture` at the first kernel, often an hour in.",
+    need=lambda subject: required_if(subject.needs.cuda and subject.plan.architectures),
+    where="both",
+    from_setup=("cuda",),
+)
+def targets_fit(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> Verdict:
+    cuda, targets = _cuda_version(subject, toolkit, access), subject.plan.architectures
+    if not targets:
+        return skipped("The build names no architectures")
+    if not cuda:
+        return _no_cuda(subject)
+    for target in targets:
+        if not _knows(subject, toolkit, cuda, target):
+            nearest = subject.tables.nearest_capability(cuda, version(target))
+            fix = _use_another_cuda(target, subject.tables)
+            if nearest and dotted(nearest) != target:
+                fix += (
+                    f" Or name {dotted(nearest)}, whose code runs there, in the recipe's options."
+                )
+            return failed(f"The build is for capability {target}, which CUDA {cuda} lacks", fix)
+    return passed(f"CUDA {cuda} compiles for {some(targets)}")
+
+
+def _knows(subject: Subject, toolkit: Toolkit, cuda: str, capability: str) -> bool:
+    """An nvcc that is at hand is believed before the tables."""
+    listed = toolkit.nvcc.capabilities if toolkit.nvcc and not subject.before_container else ()
+    return capability in listed if listed else subject.tables.compiles(cuda, version(capability))
+
+
 def _newest_for(driver: str, tables: Tables) -> str | None:
     fitting = [n for n, row in tables.cuda.items() if version(row.driver) <= version(driver)]
     return max(fitting, key=version, default=None)
@@ -210,15 +279,9 @@ def driver_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess, gpus: 
     return passed(f"Driver {driver} runs CUDA {cuda}, which needs {row.driver}")
 
 
-def _compiles_for(capability: str, tables: Tables) -> list[str]:
-    return sorted(
-        (
-            name
-            for name, row in tables.cuda.items()
-            if version(row.capabilities[0]) <= version(capability) <= version(row.capabilities[1])
-        ),
-        key=version,
-    )
+def _use_another_cuda(capability: str, tables: Tables) -> str:
+    able = sorted((c for c in tables.cuda if tables.compiles(c, version(capability))), key=version)
+    return f"Use CUDA {able[0]} to {able[-1]}." if able else "Use a newer CUDA."
 
 
 @CHECKS.add(
@@ -250,18 +313,15 @@ def capabilities_fit(
     known = sorted(listed or (row.capabilities if row else ()), key=version)
     lowest, highest = known[0], known[-1]
     for capability in present:
-        inside = version(lowest) <= version(capability) <= version(highest)
-        if inside and (capability in listed or not listed):
+        if _knows(subject, toolkit, cuda, capability):
             continue
-        able = _compiles_for(capability, subject.tables)
-        fix = f"Use CUDA {able[0]} to {able[-1]}." if able else "Use a newer CUDA."
+        fix = _use_another_cuda(capability, subject.tables)
         detail = f"CUDA {cuda} does not compile for capability {capability}"
-        # Code for 8.6 also runs on 8.9, but never on another major version.
-        siblings = [c for c in known if version(c)[0] == version(capability)[0] and c < capability]
-        if siblings:
+        nearest = subject.tables.nearest_capability(cuda, version(capability))
+        if nearest and dotted(nearest) != capability:
             return warned(
-                f"{detail}, though its code for {siblings[-1]} runs there",
-                f"{fix} Or name {siblings[-1]} as the architecture in the recipe's options.",
+                f"{detail}, though its code for {dotted(nearest)} runs there",
+                f"{fix} Or name {dotted(nearest)} as the architecture in the recipe's options.",
             )
         return failed(f"{detail}: its range is {lowest} to {highest}", fix)
     return passed(f"CUDA {cuda} compiles for capability {some(present)}")

@@ -1,4 +1,4 @@
-"""cuDNN and NCCL."""
+"""cuDNN, NCCL, and the other libraries whose headers a recipe names."""
 
 import os
 import shlex
@@ -14,6 +14,7 @@ from tui.checks.definition import (
     failed,
     passed,
     required_if,
+    skipped,
     warned,
 )
 from tui.checks.facts import Library
@@ -137,3 +138,35 @@ def nccl(subject: Subject, found: Installation) -> Verdict:
         detail = f"The loader finds {pair[1].path}, but not {found.beside.path}"
         return warned(detail, _onto_library_path(found.beside))
     return _compare("NCCL", pair[0], [pair[1], *filter(None, [found.unversioned])])
+
+
+MISSING_HEADERS = Inspection(
+    "libraries.missing_headers",
+    list[str] | None,
+    lambda subject: {"names": list(subject.needs.headers)},
+    runs_programs=True,
+)
+
+
+@CHECKS.add(
+    "headers",
+    "Other libraries",
+    MISSING_HEADERS,
+    why="A part of the build that needs one may be reached only hours in.",
+    need=lambda subject: required_if(subject.needs.headers),
+    where="build",
+    from_setup=("headers",),
+)
+def headers(subject: Subject, missing: list[str] | None) -> Verdict:
+    wanted = subject.needs.headers
+    if not wanted:
+        return skipped("The recipe names none")
+    if missing is None:
+        return skipped("There is no C compiler to ask yet")
+    if missing:
+        fix = Fix(
+            "Install the development packages. conda has them too, and needs no root.",
+            install=tuple(wanted[name] for name in missing),
+        )
+        return failed(f"The compiler cannot find {', '.join(missing)}", fix, absent=True)
+    return passed(f"The compiler finds {', '.join(wanted)}")

@@ -304,7 +304,7 @@ class _Planner:
     def _needs(self, gpu: bool, preamble: str) -> Needs:
         content, own = self.content, self.content.needs
         uses_python = content.wheel or content.requirements or content.python
-        from_apt = ("python", *((*own.tools, *own.headers) if content.packages else ()))
+        from_apt = ("python", *((*own.tools, "headers") if content.packages else ()))
         return Needs(
             gpu=gpu,
             cuda=bool(own.cuda),

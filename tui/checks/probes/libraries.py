@@ -122,3 +122,13 @@ def nccl(place: Place, root: str = "/") -> Facts:
     variables = ["NCCL_INCLUDE_DIR", "NCCL_LIB_DIR", "NCCL_ROOT", "NCCL_HOME"]
     macros = ["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"]
     return _package(place, root, "libnccl.so", variables, ["nccl.h"], macros)
+
+
+def missing_headers(place: Place, names: List[str]) -> Optional[List[str]]:
+    """None where no compiler may be run. Build systems also look in conda's prefix."""
+    compiler = place.which("cc", runnable=True)
+    if compiler is None:
+        return None
+    folders = place.folders("CONDA_PREFIX") + place.folders("CMAKE_PREFIX_PATH")
+    command = [compiler, *(f"-I{folder}/include" for folder in folders), "-E", "-xc", os.devnull]
+    return [name for name in names if place.run([*command, "-include", name]).exit_code]

@@ -34,11 +34,13 @@ def _nvcc(place: Place, path: str, closely: bool) -> Facts:
     return facts
 
 
-def toolkit(place: Place, root: str = "/") -> Facts:
+def toolkit(place: Place, root: str = "/", by_home: bool = False) -> Facts:
+    """With `by_home`, the recipe takes all from CUDA_HOME, and the nvcc on PATH does not count."""
     variable = next((name for name in HOME_VARIABLES if place.env.get(name)), None)
     home = place.resolve(place.env[variable]) if variable else None
     on_path = place.which("nvcc")
     in_home = place.which(home + "/bin/nvcc") if home else None
+    on_path = in_home if by_home and in_home else on_path
     named = place.which(place.env["CUDACXX"]) if place.env.get("CUDACXX") else None
     default = place.which(root + DEFAULT_TOOLKIT[1:] + "/bin/nvcc")
     chosen = named or on_path or in_home or default

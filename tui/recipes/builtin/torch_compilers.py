@@ -75,8 +75,8 @@ def require_same_cuda(torch_version: str, nvcc_version: str, home: str) -> None:
         sys.exit("error: this PyTorch was built without CUDA, so it cannot compile CUDA kernels.")
     if wanted and found and wanted.group(2) != found.group(2):
         sys.exit(
-            f"error: The detected CUDA version ({found.group(1)}) at {home} mismatches the "
-            f"version that was used to compile PyTorch ({wanted.group(1)})."
+            f"error: The detected CUDA version ({found.group(1)}) mismatches the version that "
+            f"was used to compile PyTorch ({wanted.group(1)}). The toolkit is in {home}."
         )
 
 
