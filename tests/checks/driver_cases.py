@@ -63,6 +63,17 @@ CASES = [
         **LAUNCHED,
     ),
     case("driver-version", "warn", access(libcuda=library("570.1", compat=True)), TWO, CONTAINER),
+    *(
+        case(
+            "driver-version",
+            status,
+            access(libcuda=library("570.1", compat=True), library_path=library_path),
+            Gpus(devices=(Gpu(index=0, name="NVIDIA GeForce RTX 4090"),)),
+            CONTAINER,
+            says="error 804 on the NVIDIA GeForce RTX 4090",
+        )
+        for status, library_path in (("warn", ("/usr/lib",)), ("fail", ()))
+    ),
     case("driver-version", "fail", access(libcuda=library("520.1", compat=True)), TWO, CONTAINER),
     case(
         "driver-version",

@@ -9,7 +9,7 @@ import pytest
 
 from tests.rig import require_tool
 from tests.rig.cli import folder, status, stoker
-from tests.smoke.support import make_environment, make_wheel, smoke
+from tests.smoke.support import fault, make_environment, make_wheel, smoke
 from tests.standins import extension
 from tests.standins.extension import python_module, shared_object
 
@@ -132,6 +132,16 @@ def test_a_framework_without_cuda_fails_even_with_no_gpus(build_extension):
     code, report = build_extension(package(), cuda=None)
 
     assert (code, report.findings[0].cause) == (1, "smoke-cpu-fallback")
+
+
+@pytest.mark.heavy
+def test_a_pytorch_without_lapack_fails_even_with_no_gpus():
+    python = require_tool("torch/bin/python")
+    recipe = f'gpu = true\npython = "{python}"\nsmoke = "pytorch"\nsteps.build.run = "true"'
+    code, report = build(recipe, "--gpus", "none", env=fault("no-lapack"))
+
+    assert (code, report.findings[0].cause) == (1, "smoke-no-lapack")
+    assert "OpenBLAS" in report.findings[0].fix
 
 
 def test_nccl_with_no_gpus_loads_the_library_that_was_built(libnccl, libcuda, old_python):

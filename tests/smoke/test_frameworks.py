@@ -39,6 +39,7 @@ def test_two_ranks_train(environment, backend, stoker_home):
 
     assert outcome["passed"], outcome.log
     assert (outcome["device"], outcome["backend"], outcome["ranks"]) == ("cpu", backend, 2)
+    assert outcome.detail("compute") == "right on the CPU: a matrix product and a convolution"
     stored = [path for path in stoker_home.rglob("*") if path.is_file()]
     assert not [path for path in stored if b"hunter2" in path.read_bytes()]
 
@@ -105,6 +106,45 @@ def test_a_silent_fall_back_to_the_cpu_fails(environment, name, rung, tmp_path):
     assert outcome.statuses[rung] == "fail"
 
 
+@pytest.mark.parametrize(
+    ("name", "cause", "words"),
+    [
+        ("no-lapack", "smoke-no-lapack", "is built without LAPACK"),
+        ("wrong-convolution", "smoke-wrong-result", "the convolution is wrong"),
+    ],
+)
+def test_a_pytorch_that_lacks_a_part_fails(name, cause, words):
+    outcome = on_cpu("torch", env=fault(name))
+
+    assert outcome.causes[0] == cause
+    assert words in outcome["summary"]
+
+
+NCCL_CHECK = """
+import ctypes, sys, torch.cuda.nccl
+from tui.smoke.ladder.adapters.pytorch import PyTorch
+from tui.smoke.ladder.protocol import Spec
+
+torch.distributed.is_nccl_available = lambda: True
+torch.cuda.nccl.version = lambda: (2, 19, 3)
+adapter = PyTorch(Spec("pytorch", "gpu"))
+print(adapter.load_nccl())
+ctypes.CDLL(sys.argv[1])
+print(adapter.load_nccl())
+"""
+
+
+def test_pytorch_reports_the_nccl_that_is_loaded(libnccl, libcuda):
+    command = [require_tool("torch/bin/python"), "-c", NCCL_CHECK, libnccl]
+    env = {"LD_LIBRARY_PATH": str(libcuda.parent)}
+    printed = subprocess.check_output(command, cwd=ROOT, env=env, text=True)
+
+    assert printed.splitlines() == [
+        "NCCL 2.19.3, linked into PyTorch",
+        f"NCCL 2.27.7 from {libnccl} (PyTorch was compiled with NCCL 2.19.3)",
+    ]
+
+
 KERNEL_CHECK = """
 import torch
 from tui.smoke.ladder.adapters.extension import FlashAttention
@@ -118,11 +158,15 @@ def attention(q, k, v, causal):
 adapter = FlashAttention(Spec("flash-attention", "cpu"))
 adapter.framework = torch
 adapter.check_kernel(attention, "cpu")
-for wrong in (lambda *qkv, causal: attention(*qkv, False), lambda *qkv, causal: qkv[0] * 0 / 0):
+for wrong in (
+    lambda *qkv, causal: attention(*qkv, False),
+    lambda *qkv, causal: attention(*qkv, causal) * 0 / 0,
+    lambda q, k, v, causal: attention(q, 2 * k - k.detach(), v, causal),
+):
     try:
         adapter.check_kernel(wrong, "cpu")
     except Failure as failure:
-        print(failure.cause)
+        print(str(failure).partition(" is off")[0])
 """
 
 
@@ -130,4 +174,5 @@ def test_the_flash_attention_check_takes_pytorch_s_own_kernel_and_refuses_wrong_
     python = require_tool("torch/bin/python")
     printed = subprocess.check_output([python, "-c", KERNEL_CHECK], cwd=ROOT, text=True)
 
-    assert printed.split() == ["wrong-result", "wrong-result"]
+    wrong = ["output", "output", "gradient of k"]
+    assert printed.splitlines() == [f"flash-attention's {what}" for what in wrong]

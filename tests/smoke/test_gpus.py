@@ -1,12 +1,20 @@
 """The GPU half of the ladder: the `nccl` recipe's test, on stand-ins for NVML, CUDA and NCCL."""
 
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 
 from tests.rig import wait_for
 from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.smoke.support import configure, smoke
 from tests.standins import nvml
+from tests.standins.nccl import build_cuda
 from tui.smoke.ladder import gpus as survey
+from tui.smoke.ladder.compat import DROP_OUTDATED
+from tui.smoke.ladder.protocol import role_command
 
 # So slow that the stand-in's bandwidth is plenty, however loaded this machine is.
 NARROW = {"nvlinks": 0, "pcie_generation": 1, "pcie_width": 1}
@@ -32,6 +40,8 @@ def test_the_whole_ladder_passes_on_the_free_gpus_alone(nccl, machine):
     assert devices(outcome) == ["1", "3"]
     assert set(outcome.statuses.values()) == {"pass"}
     assert outcome.detail("nccl") == "NCCL 2.27.7"
+    assert outcome.detail("all-reduce") == "exact on 2 ranks over nccl 2.27.7 (P2P)"
+    assert outcome.detail("devices").endswith("numbers from 0: GPU 1, GPU 3")
     assert outcome["bandwidth"][-1]["size_bytes"] == 256 << 20
 
 
@@ -46,6 +56,66 @@ def test_an_images_outdated_compat_library_does_not_hide_the_driver(nccl, machin
     env["LD_LIBRARY_PATH"] = f"{compat}:{env['LD_LIBRARY_PATH']}:{driver}"
 
     assert smoke(*nccl, env=env).statuses["compute"] == "pass"
+
+
+def test_a_newer_compat_library_that_refuses_the_card_is_not_used(nccl, machine, tmp_path):
+    compat = build_cuda(tmp_path / "compat", "-DSTANDIN_REFUSES_DEVICE").parent
+    env = machine([nvml.Gpu(name="NVIDIA RTX A4000")])
+    env["LD_LIBRARY_PATH"] = f"{compat}:{env['LD_LIBRARY_PATH']}"
+
+    assert smoke(*nccl, env=env).statuses["compute"] == "pass"
+
+
+@pytest.mark.parametrize(("card", "stays"), [("GeForce RTX 4090", False), ("H100 PCIe", True)])
+def test_build_steps_drop_a_newer_compat_library_on_consumer_cards(tmp_path, card, stays):
+    (tmp_path / "compat").mkdir()
+    for file in ("libcuda.so.1", "libcuda.so.999.1"):
+        (tmp_path / "compat" / file).touch()
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'GPU 0: NVIDIA {card} (UUID: GPU-1)'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}", "LD_LIBRARY_PATH": f"{tmp_path}/compat:/lib"}
+    script = f"{DROP_OUTDATED}\nprintenv LD_LIBRARY_PATH"
+    path = subprocess.check_output(["sh", "-ec", script], env=env, text=True).strip()
+
+    assert path == (env["LD_LIBRARY_PATH"] if stays else "/lib")
+
+
+@pytest.mark.parametrize(
+    ("variable", "words"),
+    [
+        ("CUDA_STANDIN_IS_FULL", "at compute: GPU 3: NativeError"),
+        ("NCCL_STANDIN_CORRUPTS", "at all-reduce: rank 1 on GPU 3: the sum is wrong"),
+    ],
+)
+def test_a_fault_names_the_gpu_by_the_host_s_index(nccl, machine, variable, words):
+    env = machine([nvml.busy(), nvml.busy(), nvml.Gpu(), nvml.Gpu()], **{variable: "1"})
+
+    assert words in smoke(*nccl, env=env)["summary"]
+
+
+def test_bridges_to_gpus_outside_the_container_are_not_a_switch(nccl, machine):
+    gpus = [nvml.Gpu(nvlink_peer=f"0000:e{i}:00.0", nvlink_peer_type=0) for i in range(2)]
+    outcome = smoke(*nccl, env=machine(gpus, NCCL_STANDIN_GB_PER_S="5"))
+
+    assert "GB/s of PCIe 4 x16: see that NCCL uses P2P" in outcome.detail("bandwidth")
+
+
+def test_the_driver_says_which_gpus_have_no_p2p(tmp_path):
+    env = nvml.environment(tmp_path, [nvml.Gpu(p2p_status=1), nvml.Gpu(p2p_status=6)])
+    env = {"PATH": os.defpath, **env}
+    listed = subprocess.check_output([sys.executable, *role_command("gpus")], env=env)
+    first, second = json.loads(listed)["gpus"]
+
+    assert (first["without_p2p"], second["without_p2p"]) == ([second["bus"]], [])
+
+
+@pytest.mark.heavy
+def test_a_hang_on_geforce_cards_is_not_put_down_to_acs(nccl, machine):
+    configure(deadline_s=10)
+    cards = [nvml.Gpu(name="NVIDIA GeForce RTX 4090", **NARROW)] * 2
+    outcome = smoke(*nccl, env=machine(cards, NCCL_STANDIN_HANGS_UNLESS="NCCL_P2P_DISABLE"))
+
+    assert outcome["findings"][0]["fix"].endswith("do not support P2P, so keep that setting.")
 
 
 @pytest.mark.parametrize(("readings", "busy"), [([0], False), ([90, 0], False), ([90, 90], True)])

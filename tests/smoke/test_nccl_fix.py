@@ -11,6 +11,7 @@ import pytest
 from tests.rig.cli import stoker
 from tests.smoke.support import make_environment, make_wheel, only_from, outcome_of, smoke
 from tests.standins import nccl
+from tui.smoke.ladder import libnccl as finder
 from tui.smoke.ladder import variant
 
 # A stand-in for Paddle built for CUDA 11, as far as the first four rungs.
@@ -32,7 +33,13 @@ def nccl_version():
     return code.value
 
 def matmul(a, b):
-    values = [sum(x * y for x, y in zip(row, column)) for row in a for column in zip(*b)]
+    return on_gpu([sum(x * y for x, y in zip(row, column)) for row in a for column in zip(*b)])
+
+def conv2d(image, filters, stride):
+    from stoker_ladder.samples import Convolution
+    return on_gpu(Convolution(image, filters, stride).expected())
+
+def on_gpu(values):
     array = Bag(ravel=lambda: Bag(tolist=lambda: values))
     return Bag(numpy=lambda: array, place=Bag(is_gpu_place=yes))
 
@@ -40,6 +47,7 @@ yes = is_compiled_with_cuda = set_device = lambda *arguments: True
 to_tensor = lambda values, dtype: values
 core = Bag(is_compiled_with_nccl=yes, get_cuda_device_count=lambda: 1, nccl_version=nccl_version)
 base = Bag(core=core)
+nn = Bag(functional=Bag(conv2d=conv2d))
 """
 
 
@@ -82,6 +90,15 @@ def test_paddle_gets_a_copy_for_its_own_cuda_under_the_name_that_it_needs(
     load = shlex.join([sys.executable, "-c", "import ctypes; ctypes.CDLL('libnccl.so')"])
     subprocess.run(["bash", "-c", f"{source} && {load}"], env=os.environ | broken, check=True)
     assert "did not fail" in stoker("fix-nccl", expect=1).stderr
+
+
+def test_the_copy_that_was_installed_last_wins_and_then_the_highest_version(tmp_path):
+    for version in ("2.9.9", "2.18.1", "2.27.7"):
+        (tmp_path / f"libnccl.so.{version}").touch()
+    (tmp_path / "libnccl.so.2").symlink_to("libnccl.so.2.18.1")
+    copies = [path.rpartition(".so.")[2] for path in finder._copies(iter([str(tmp_path)]))]
+
+    assert copies == ["2", "2.27.7", "2.18.1", "2.9.9"]
 
 
 @pytest.mark.heavy

@@ -26,6 +26,9 @@ static int visible_devices(void) {
 }
 
 CUresult cuInit(unsigned int flags) {
+#ifdef STANDIN_REFUSES_DEVICE
+  return CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE;
+#endif
   initialised = !flags && visible_devices();
   return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -62,7 +65,8 @@ CUresult cuCtxSynchronize(void) {
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   NEEDS_CONTEXT;
-  if (getenv("CUDA_STANDIN_IS_FULL")) return CUDA_ERROR_OUT_OF_MEMORY;
+  const char *full = getenv("CUDA_STANDIN_IS_FULL");
+  if (full && atoi(full) == standin_current_device()) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = (CUdeviceptr)calloc(size, 1) | DEVICE_BIT;
   return CUDA_SUCCESS;
 }

@@ -69,6 +69,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *result, int ranks, ncclUniqueId id, in
   if (__builtin_popcount(comm->shared->devices) < ranks) return ncclInvalidUsage;
   if (getenv("NCCL_DEBUG") && !getenv("NCCL_STANDIN_IS_SILENT")) {
     FILE *log = fopen(getenv("NCCL_DEBUG_FILE"), "w");
+    if (!rank) fprintf(log, "host:1:1 [%d] NCCL INFO %s\n", device, standin_banner);
     fprintf(log, "host:1:1 [%d] NCCL INFO Channel 00/0 : %d[%d] -> 0[0] via %s\n", device, rank,
             device, getenv("NCCL_P2P_DISABLE") ? "SHM/direct/direct" : "P2P/CUMEM/read");
     fclose(log);

@@ -23,8 +23,8 @@ def _library(path, *arguments):
     return path
 
 
-def build_cuda(folder):
-    return _library(folder / "libcuda.so.1", HERE / "cuda.c")
+def build_cuda(folder, *flags):
+    return _library(folder / "libcuda.so.1", HERE / "cuda.c", *flags)
 
 
 def build_nccl(folder, libcuda, cuda="12.9"):

@@ -266,6 +266,20 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t *out) {
+    ENTER(device->gpu);
+    if (link >= number(device->gpu, "nvlinks")) return NVML_ERROR_INVALID_ARGUMENT;
+    *out = number(device->gpu, "nvlink_peer_type");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t kind, nvmlGpuP2PStatus_t *out) {
+    ENTER(device->gpu);
+    if (other == device || kind != NVML_P2P_CAPS_INDEX_READ) return NVML_ERROR_INVALID_ARGUMENT;
+    *out = number(device->gpu, "p2p_status");
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
     ENTER(device->gpu);
     for (nvmlFieldValue_t *value = values; value < values + count; value++) {

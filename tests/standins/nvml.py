@@ -67,6 +67,10 @@ class Gpu:
     nvlinks: int = 12
     nvlinks_down: int = 0
     nvlink_peer: str = "0000:c1:00.0"
+    # 0 is a GPU, and 2 a switch.
+    nvlink_peer_type: int = 2
+    # Towards every other GPU. 0 is OK, and 1 "chipset not supported", as on GeForce cards.
+    p2p_status: int = 0
     nvlink_rx: int = 0
     nvlink_tx: int = 0
     # 0 none, 1 not started, 2 in progress, 3 completed; and an error code once completed.

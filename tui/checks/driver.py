@@ -1,6 +1,7 @@
 """The NVIDIA driver: card, kernel module, device files and libraries."""
 
 import os
+import re
 from collections import Counter
 
 from msgspec import Struct
@@ -31,7 +32,14 @@ from tui.checks.facts import (
     some,
 )
 from tui.checks.tables import version
+from tui.smoke.ladder.compat import CONSUMER_CARDS
 from tui.telemetry.model import Gpus
+
+_CONSUMER_CARD = re.compile(CONSUMER_CARDS)
+_TAKEN_OFF_THE_PATH = (
+    "GPU recipes and the smoke test take its folder off LD_LIBRARY_PATH. Do the same for your own "
+    "programs."
+)
 
 
 class Card(Struct, frozen=True):
@@ -208,6 +216,23 @@ def module_loaded(
     return _why_not_loaded(module)
 
 
+def _newer_compat(detail: str, consumer_card: str, is_on_path: bool) -> Verdict:
+    if not consumer_card:
+        return warned(
+            detail,
+            "That works on data-centre GPUs alone. On others it gives CUDA error 804: take the "
+            "compat folder off the library path.",
+        )
+    detail += f", which gives CUDA error 804 on the {consumer_card}"
+    if is_on_path:
+        return warned(detail, _TAKEN_OFF_THE_PATH)
+    return failed(
+        detail,
+        "Remove the cuda-compat package from the image, use an image of a CUDA that the driver "
+        "supports, or upgrade the driver.",
+    )
+
+
 @CHECKS.add(
     "driver-version",
     "Module and libraries",
@@ -234,17 +259,15 @@ def versions_agree(subject: Subject, access: DriverAccess, gpus: Gpus, system: S
         return skipped("No library names its version") if loaded or gpus.devices else _NO_DRIVER
     library = next((library for library in odd if not library.compat), odd[0])
     detail = f"The module is {loaded}, but {library.path} is {library.version}"
+    is_on_path = os.path.dirname(library.path) in access.library_path
     if library.compat and version(library.version or "") > version(loaded or ""):
-        return warned(
-            f"{detail}, from the forward-compatibility package",
-            "That works on data-centre GPUs alone. On others it gives CUDA error 804: take the "
-            "compat folder off the library path.",
-        )
-    if library.compat and os.path.dirname(library.path) in access.library_path:
+        detail += ", from the forward-compatibility package"
+        names = (gpu.name or "" for gpu in chosen_gpus(subject, gpus))
+        return _newer_compat(detail, next(filter(_CONSUMER_CARD.search, names), ""), is_on_path)
+    if library.compat and is_on_path:
         return warned(
             f"{detail}, from an outdated forward-compatibility package",
-            "GPU recipes and the smoke test take its folder off LD_LIBRARY_PATH. Do the same for "
-            "your own programs.",
+            _TAKEN_OFF_THE_PATH,
         )
     if library.compat:
         return failed(detail, "Take the compat folder off the library path: the driver is newer.")

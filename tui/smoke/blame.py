@@ -72,6 +72,12 @@ CAUSES = {
         "A missing symbol of at::, c10:: or torch:: means that it was compiled against another "
         "PyTorch: build it again against this one. The run's log lists every file that failed.",
     ),
+    "no-lapack": Advice(
+        "Built without LAPACK",
+        "On the CPU, torch.linalg and orthogonal initialisation raise errors in this PyTorch.",
+        "Install MKL (`pip install mkl-static mkl-include`, on x86-64) or OpenBLAS "
+        "(libopenblas-dev or openblas-devel) where it is built, then build again with `--fresh`.",
+    ),
     "no-gpu": Advice(
         "No GPU to test on",
         "The test was to run on GPUs, and Stoker never falls back to the CPU by itself.",
@@ -108,7 +114,8 @@ CAUSES = {
         "The all-reduce gives a wrong sum",
         "Data is damaged or lost between ranks, so training would go wrong with no error.",
         "Do not train with this. On GPUs, run again with NCCL_P2P_DISABLE=1; if that passes, "
-        "have ACS and the IOMMU looked at.",
+        "keep that setting on GeForce cards, which do not support P2P, and on others have ACS "
+        "and the IOMMU looked at.",
     ),
     "loss": Advice(
         "The loss does not fall",
@@ -201,9 +208,11 @@ def find_fault(climb: Climb) -> Fault | None:
     if first.nodes:
         detail = f"{_listed([climb.node_name(node) for node in first.nodes])} {first.detail}"
     elif first.cause == "dead":
-        detail = f"{climb.name(first.rank, first.node)} {first.detail}"
+        detail = f"{climb.name(first.rank, first.node, first.device)} {first.detail}"
     elif first.rank is None:
-        detail = ": ".join(filter(None, [climb.node_name(first.node), first.detail]))
+        detail = ": ".join(
+            filter(None, [climb.place(None, first.node, first.device), first.detail])
+        )
     else:
         detail = f"{climb.name(first.rank, first.node)}: {first.detail}"
     ranks = [] if first.rank is None else [first.rank]
@@ -217,7 +226,7 @@ def _hung(climb: Climb) -> Fault:
     first, seconds = behind[0], f"{climb.spec.deadline_s:g} s"
     if len(behind) == len(climb.node_of_rank):
         behind = [f for f in behind if f.detail != "made no progress"] or behind
-    who = _listed([f"{climb.name(f.rank, f.node)}{_whereabouts(climb, f)}" for f in behind])
+    who = _listed([climb.name(f.rank, f.node, f.device) + _whereabouts(climb, f) for f in behind])
     detail = f"after {seconds}, {who} {behind[0].detail}"
     if len(behind) < len(hung):
         detail += ", and the others wait for that"

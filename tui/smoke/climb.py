@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,7 @@ _KEPT_OTHER_LINES = 200
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
+    # As NVML numbers it where the test runs.
     index: int
     uuid: str
     name: str
@@ -23,6 +25,8 @@ class Gpu(Struct, frozen=True, kw_only=True):
     pcie_lanes: int = 0
     # How many NVLinks lead to each peer: a GPU's `bus`, or "switch".
     nvlinks: dict[str, int] = {}
+    # The `bus` of each GPU that the driver says it cannot copy to directly.
+    without_p2p: tuple[str, ...] = ()
 
 
 class _Record(Struct, kw_only=True, tag_field="kind"):
@@ -42,6 +46,7 @@ class Passed(_Record, kw_only=True, tag="rung"):
     limitation: str = ""
     backend: str = ""
     transports: tuple[str, ...] = ()
+    nccl_version: str = ""
     sweep: tuple[tuple[int, float], ...] = ()
     weights: str = ""
 
@@ -50,6 +55,8 @@ class Failed(_Record, kw_only=True, tag="failure"):
     rung: str
     cause: str
     detail: str
+    # Among the node's GPUs, the one that the test process was computing on.
+    device: int | None = None
     collectives: int = 0
     time: float = float("inf")
     # The nodes to blame, where that is not the one that tells.
@@ -85,8 +92,10 @@ _DECODER: msgspec.json.Decoder[_AnyRecord] = msgspec.json.Decoder(_AnyRecord)
 
 
 class Climb:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, host_indices: Mapping[str, int] | None = None) -> None:
+        """`host_indices` is by UUID. None says that the test's own indices are the host's."""
         self.spec = spec
+        self._host_indices = host_indices
         self.passed: defaultdict[str, list[Passed]] = defaultdict(list)
         self.failures: list[Failed] = []
         self.waiting: dict[int, Waiting] = {}
@@ -152,15 +161,27 @@ class Climb:
         claimed = self.claimed.get(self.node_of_rank[rank])
         return claimed.gpus[rank % len(claimed.gpus)] if claimed else None
 
+    def gpu_name(self, gpu: Gpu) -> str:
+        """By the host's index, which `--gpus` and nvidia-smi use, or else by its UUID."""
+        index = gpu.index if self._host_indices is None else self._host_indices.get(gpu.uuid)
+        return gpu.uuid if index is None else f"GPU {index}"
+
     def node_name(self, node: int) -> str:
-        """Empty where there is only one."""
+        """Empty where there is only one, and it is not a cluster's."""
         if self.spec.nodes == 1:
-            return ""
+            return f"node {self.node_names[node]}" if node in self.node_names else ""
         return f"node {node}" + (f" ({self.node_names[node]})" if node in self.node_names else "")
 
-    def name(self, rank: int | None, node: int) -> str:
+    def place(self, rank: int | None, node: int, device: int | None = None) -> str:
+        """The GPU and the node of a rank, or of the test process while it uses `device`."""
+        gpus = self.claimed[node].gpus if node in self.claimed else ()
+        position = device if rank is None else rank
+        gpu = self.gpu_name(gpus[position % len(gpus)]) if gpus and position is not None else ""
+        return " of ".join(filter(None, [gpu, self.node_name(node)]))
+
+    def name(self, rank: int | None, node: int, device: int | None = None) -> str:
         who = "the test process" if rank is None else f"rank {rank}"
-        return f"{who} on {self.node_name(node)}" if self.spec.nodes > 1 else who
+        return " on ".join(filter(None, [who, self.place(rank, node, device)]))
 
     @property
     def limitation(self) -> str:

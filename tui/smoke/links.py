@@ -8,13 +8,38 @@ from tui.smoke.climb import Gpu
 # GB/s in one direction. The first NVLink gave 20, and every later one at least 25.
 _NVLINK = 20
 _PCIE_LANE = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
-# A healthy path through the host's memory reaches about a quarter of PCIe's rate.
-FAR_BELOW = 0.2
+# The share of a link's rate below which a warning is given. Without P2P every byte goes through
+# the host's memory, which all GPUs share, and perhaps between its sockets too.
+_FAR_BELOW = 0.2
+_FAR_BELOW_WITHOUT_P2P = 0.05
 
 
 class Link(NamedTuple):
     name: str
     gb_per_s: float
+    p2p: bool = True
+
+    @property
+    def floor_gb_per_s(self) -> float:
+        return self.gb_per_s * (_FAR_BELOW if self.p2p else _FAR_BELOW_WITHOUT_P2P)
+
+    @property
+    def advice(self) -> str:
+        if self.p2p:
+            return (
+                "see that NCCL uses P2P, that ACS is off, and that nothing else is using the GPUs"
+            )
+        return (
+            "these GPUs have no P2P, so see that NCCL uses shared memory (SHM) rather than "
+            "sockets, and that nothing else is using the GPUs or the host's memory bandwidth"
+        )
+
+
+def have_p2p(gpus: Sequence[Gpu]) -> bool:
+    """Some drivers claim P2P over PCIe for GeForce cards, which do not support it."""
+    buses = {gpu.bus for gpu in gpus}
+    lacking = any("GeForce" in gpu.name or buses.intersection(gpu.without_p2p) for gpu in gpus)
+    return _joined_by_nvlink(gpus) or not lacking
 
 
 def slowest_link(gpus: Sequence[Gpu]) -> Link | None:
@@ -30,7 +55,7 @@ def slowest_link(gpus: Sequence[Gpu]) -> Link | None:
         for gpu in gpus
     ]
     slowest = min(slots, key=lambda link: link.gb_per_s)
-    return slowest if slowest.gb_per_s else None
+    return slowest._replace(p2p=have_p2p(gpus)) if slowest.gb_per_s else None
 
 
 def _joined_by_nvlink(gpus: Sequence[Gpu]) -> bool:

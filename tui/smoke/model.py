@@ -7,7 +7,9 @@ from msgspec import Struct
 from tui.config.settings import Device
 from tui.diagnosis.finding import Finding
 
-# "unproven" is a sound build on a machine with too few free GPUs.
+# How the summary begins for a GPU build that was told to use no GPU.
+UNTESTED = "built, unproven"
+# "unproven" is such a build, or a sound one on a machine with too few free GPUs.
 Verdict = Literal["running", "waiting", "passed", "failed", "unproven"]
 RungStatus = Literal["pending", "running", "pass", "warn", "fail", "skip"]
 

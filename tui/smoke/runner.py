@@ -13,7 +13,7 @@ from tui.recipes.plan import SmokeTest
 from tui.recipes.steps import DEFAULT_PYTHON
 from tui.runs.workbench import Workbench
 from tui.secrets import is_secret
-from tui.smoke import fit, verdict
+from tui.smoke import fit, gpu_names, links, verdict
 from tui.smoke.blame import Refused, find_fault
 from tui.smoke.climb import Climb
 from tui.smoke.ladder.adapters import FRAMEWORKS
@@ -110,7 +110,12 @@ class _Stage:
         return replace(report, rungs=(*self._first_rungs, *report.rungs))
 
     def _climb(self, drive: Driver, spec: Spec) -> SmokeReport:
-        climb = Climb(spec)
+        if spec.on_gpu and not spec.without_gpus:
+            climb = Climb(spec, gpu_names.host_indices(self._bench))
+            if node := gpu_names.cluster_node(self._bench):
+                climb.node_names[0] = node
+        else:
+            climb = Climb(spec)
 
         def show_progress() -> None:
             self._show(self._whole(verdict.progress(climb)))
@@ -184,7 +189,10 @@ class _Stage:
         finding, *others = report.findings
         summary = report.summary
         fix = f"Turning off P2P, shared memory and InfiniBand did not help. {finding.fix}"
-        for switches, meaning in _WORKAROUNDS.items():
+        workarounds = dict(_WORKAROUNDS)
+        if not all(links.have_p2p(claimed.gpus) for claimed in hung.claimed.values()):
+            workarounds[_SWITCHES[:1]] = "These GPUs do not support P2P, so keep that setting."
+        for switches, meaning in workarounds.items():
             setting = " ".join(f"{name}=1" for name in switches)
             self._show(replace(report, verdict="running", summary=f"hung; trying {setting}"))
             climb = Climb(spec)

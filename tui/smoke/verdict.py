@@ -6,11 +6,10 @@ from tui.smoke import links
 from tui.smoke.blame import Fault, find_fault
 from tui.smoke.climb import Climb
 from tui.smoke.ladder.protocol import needs_driver
-from tui.smoke.model import Bandwidth, Rank, Rung, SmokeReport
+from tui.smoke.model import UNTESTED, Bandwidth, Rank, Rung, SmokeReport
 from tui.text import format_size
 
 UNPROVEN = "built, multi-GPU unproven"
-UNTESTED = "built, unproven"
 
 
 def progress(climb: Climb) -> SmokeReport:
@@ -118,7 +117,7 @@ def _rank(climb: Climb, rank: int) -> Rank:
     node = climb.node_of_rank[rank]
     return Rank(
         rank=rank,
-        device=f"GPU {gpu.index} {gpu.name}" if gpu else "CPU",
+        device=f"{climb.gpu_name(gpu)} {gpu.name}" if gpu else "CPU",
         node=climb.node_names.get(node, climb.node_name(node)),
         status=next(left, "passed"),
     )
@@ -135,8 +134,14 @@ def _rung(climb: Climb, report: SmokeReport, name: str) -> Rung:
         detail=telling.detail,
         elapsed_s=max(record.elapsed_s for record in records),
     )
+    if name == "devices" and rung.status == "pass" and climb.spec.nodes == 1:
+        # The framework's own messages use its numbers, so the log needs this key to them.
+        gpus = ", ".join(map(climb.gpu_name, climb.claimed[0].gpus))
+        return replace(rung, detail=f"{rung.detail}, which it numbers from 0: {gpus}")
     if name == "all-reduce":
-        route = report.backend + (f" ({report.transport})" if report.transport else "")
+        versions = " and ".join(sorted({record.nccl_version for record in records} - {""}))
+        transport = f"({report.transport})" if report.transport else ""
+        route = " ".join(filter(None, [report.backend, versions, transport]))
         return replace(rung, detail=f"exact on {len(report.ranks)} ranks over {route}")
     if name == "bandwidth":
         return _judge_bandwidth(climb, report, rung)
@@ -152,11 +157,8 @@ def _judge_bandwidth(climb: Climb, report: SmokeReport, rung: Rung) -> Rung:
     detail = f"{best.bus_gb_per_s:g} GB/s bus bandwidth at {format_size(best.size_bytes)}"
     single_node = climb.spec.on_gpu and climb.spec.nodes == 1
     link = links.slowest_link(climb.claimed[0].gpus) if single_node else None
-    if link and best.bus_gb_per_s < link.gb_per_s * links.FAR_BELOW:
-        detail += (
-            f", far below the {link.gb_per_s:.0f} GB/s of {link.name}: see that NCCL uses P2P, "
-            "that ACS is off, and that nothing else is using the GPUs"
-        )
+    if link and best.bus_gb_per_s < link.floor_gb_per_s:
+        detail += f", far below the {link.gb_per_s:.0f} GB/s of {link.name}: {link.advice}"
         return replace(rung, status="warn", detail=detail)
     return replace(rung, detail=detail)
 

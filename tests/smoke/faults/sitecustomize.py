@@ -89,6 +89,19 @@ def pretend_gpus(torch):
     torch.tensor = lambda *args, device=None, **kwargs: tensor(*args, **kwargs)
 
 
+def remove_lapack(torch):
+    def cholesky(matrix):
+        raise RuntimeError(
+            "Calling torch.linalg.cholesky on a CPU tensor requires compiling PyTorch with LAPACK."
+        )
+
+    torch.linalg.cholesky = cholesky
+
+
+def break_convolution(torch):
+    wrap(torch.nn.functional, "conv2d", lambda result, *arguments: result.flip(1))
+
+
 def after_import(patches):
     import_module = importlib.import_module
 
@@ -104,6 +117,10 @@ def after_import(patches):
 
 if FAULT == "pretends-gpus":
     after_import({"torch": pretend_gpus})
+elif FAULT == "no-lapack":
+    after_import({"torch": remove_lapack})
+elif FAULT == "wrong-convolution":
+    after_import({"torch": break_convolution})
 elif FAULT == "calls-itself-2.2":
     after_import({"paddle": lambda paddle: setattr(paddle.version, "full_version", "2.2.2")})
 elif FAULT == "never-starts" and RANK == "1":

@@ -5,7 +5,7 @@ from tui.console.canvas import Pane
 from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_side
 from tui.console.look import mark, state_ink
 from tui.console.scene import Scene
-from tui.smoke.model import Rank, SmokeReport
+from tui.smoke.model import UNTESTED, Rank, SmokeReport
 from tui.text import format_size
 
 _MOST_GRAPH_ROWS = 20
@@ -46,7 +46,11 @@ class SmokePane(Pane):
     def hint(self) -> Line:
         if not (report := self._scene.state.smoke):
             return Line()
-        device = Line("on CPU: not an NCCL result", "warn") if report.device == "cpu" else "on GPU"
+        device: Line | str = "on GPU"
+        if report.device == "cpu":
+            device = Line("on CPU: not an NCCL result", "warn")
+        elif report.summary.startswith(UNTESTED):
+            device = Line("no GPU was used", "warn")
         return joined([report.framework, report.backend, report.transport, device], ink="muted")
 
 

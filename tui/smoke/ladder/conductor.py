@@ -52,7 +52,6 @@ def _prepare_environment(spec: Spec) -> None:
     if os.environ.get("NCCL_DEBUG") != "TRACE":
         os.environ["NCCL_DEBUG"] = "INFO"
     os.environ["NCCL_DEBUG_SUBSYS"] = "INIT,ENV"
-    compat.drop_outdated()
     if spec.library_path:
         folders = [*spec.library_path, os.environ.get("LD_LIBRARY_PATH")]
         os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
@@ -63,6 +62,7 @@ def _prepare_environment(spec: Spec) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif spec.unhide_gpus:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    compat.drop_unusable(spec)
 
 
 def _conduct(spec: Spec) -> None:

@@ -12,6 +12,10 @@ _NOT_SUPPORTED = 3
 _INSUFFICIENT_SIZE = 7
 _COMPUTE_MODE_PROHIBITED = 2
 _MOST_NVLINKS = 36
+_NVLINK_TO_SWITCH = 2
+_P2P_READ = 0
+# The statuses that say why there is no P2P. 0 is OK, and 6 is unknown.
+_P2P_REFUSALS = range(1, 6)
 # nvmlPciInfo_t, and its domain, bus and device.
 _PCI_INFO_WORDS = 17
 _PCI_ADDRESS_WORDS = slice(4, 7)
@@ -98,9 +102,18 @@ class _Nvml:
         self.status("nvmlDeviceGetMigMode", device, ctypes.byref(current), ctypes.byref(pending))
         return bool(current.value)
 
+    def nvlink_peer(self, device: ctypes.c_void_p, link: int) -> str:
+        """A bus, or "switch". A peer that is not listed here may be a GPU outside the container."""
+        if self.number("nvmlDeviceGetNvLinkRemoteDeviceType", device, link) == _NVLINK_TO_SWITCH:
+            return "switch"
+        return self.bus("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link)
+
+    def lacks_p2p(self, device: ctypes.c_void_p, other: ctypes.c_void_p) -> bool:
+        return self.number("nvmlDeviceGetP2PStatus", device, other, _P2P_READ) in _P2P_REFUSALS
+
     def describe(self, index: int, device: ctypes.c_void_p) -> Record:
         peers = [
-            self.bus("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link)
+            self.nvlink_peer(device, link)
             for link in range(_MOST_NVLINKS)
             if self.number("nvmlDeviceGetNvLinkState", device, link)
         ]
@@ -112,7 +125,7 @@ class _Nvml:
             "bus": self.bus("nvmlDeviceGetPciInfo_v3", device),
             "pcie_generation": self.number("nvmlDeviceGetMaxPcieLinkGeneration", device),
             "pcie_lanes": self.number("nvmlDeviceGetMaxPcieLinkWidth", device),
-            "nvlinks": peers,
+            "nvlinks": {peer: peers.count(peer) for peer in peers if peer},
         }
 
 
@@ -134,15 +147,17 @@ def _allowed(gpus: List[Record]) -> List[Record]:
 
 def list_gpus() -> List[Record]:
     nvml = _Nvml()
-    devices = [nvml.device(index) for index in range(nvml.number("nvmlDeviceGetCount_v2"))]
-    gpus = [nvml.describe(index, device) for index, device in enumerate(devices) if device]
+    handles = map(nvml.device, range(nvml.number("nvmlDeviceGetCount_v2")))
+    devices = {index: device for index, device in enumerate(handles) if device}
+    gpus = [nvml.describe(index, device) for index, device in devices.items()]
     if not gpus:
         raise NvmlError("the NVIDIA driver lists no GPU")
-    buses = {gpu["bus"] for gpu in gpus}
     for gpu in gpus:
-        # Links by peer. One that ends at no GPU ends at a switch, which reaches them all.
-        peers = [peer if peer in buses else "switch" for peer in gpu["nvlinks"] if peer]
-        gpu["nvlinks"] = {peer: peers.count(peer) for peer in peers}
+        gpu["without_p2p"] = [
+            other["bus"]
+            for other in gpus
+            if other is not gpu and nvml.lacks_p2p(devices[gpu["index"]], devices[other["index"]])
+        ]
     return _allowed(gpus)
 
 

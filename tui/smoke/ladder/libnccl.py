@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from typing import Iterator, Optional, Tuple
+from typing import Iterator, List, Optional, Tuple
 
 from . import adapters
 from .gpus import driver_cuda
@@ -23,9 +23,15 @@ _HOME_PREFIXES = (".local", "nccl*", "nccl*/build", "*conda*", "*conda*/envs/*",
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", f"lib/python3*/*-packages/{_WHEEL_FOLDER}")
 
 
+def _preference(path: str) -> Tuple[bool, List[int]]:
+    """The soname is a link to the copy that was installed last. Then come the highest versions."""
+    name = os.path.basename(path)
+    return name == _SONAME, [int(number) for number in re.findall(r"\d+", name)]
+
+
 def _copies(patterns: Iterator[str]) -> Iterator[str]:
     for pattern in patterns:
-        yield from sorted(glob.glob(f"{pattern}/{_SONAME}*"), reverse=True)
+        yield from sorted(glob.glob(f"{pattern}/{_SONAME}*"), key=_preference, reverse=True)
 
 
 def _places_on_this_machine() -> Iterator[str]:

@@ -107,15 +107,20 @@ class Cuda(_Library):
         return f"CUDA error: {(text.value or b'unknown').decode()} ({status})"
 
 
+def loaded_nccl() -> str:
+    """The path of the libnccl that this process has loaded, if any."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        paths = [line.split(None, 5)[-1].strip() for line in maps]
+    return next((path for path in paths if "/libnccl.so" in path), "")
+
+
 class NcclLibrary(_Library):
     def __init__(self, name: str = "libnccl.so.2") -> None:
         super().__init__(name, NCCL_FUNCTIONS)
         self._library.ncclGetErrorString.restype = c_char_p
 
     def path(self) -> str:
-        with open("/proc/self/maps", errors="replace") as maps:
-            paths = [line.split(None, 5)[-1].strip() for line in maps]
-        return next((path for path in paths if "/libnccl.so" in path), "libnccl.so.2")
+        return loaded_nccl() or "libnccl.so.2"
 
     def version(self) -> int:
         code = c_int()

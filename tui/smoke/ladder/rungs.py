@@ -13,11 +13,11 @@ import sysconfig
 import time
 from typing import List, Tuple
 
+from . import samples
 from .adapters.base import BATCH, INPUTS, Adapter, Result
 from .journal import Journal, read_lines
 from .protocol import Failure, Record, Spec
 
-_MATRIX_SIZE = 64
 # NCCL sends small and large messages by different protocols. Odd counts leave a ragged last chunk.
 _EXACT_COUNTS = (1021, 262147)
 _GPU_SWEEP_BYTES = [1 << power for power in range(12, 29, 2)]
@@ -25,6 +25,7 @@ _CPU_SWEEP_BYTES = [1 << power for power in range(12, 23, 2)]
 _TRAINING_STEPS = 40
 _STEPS_PER_RECORD = 10
 _TRANSPORT = re.compile(r" via (P2P|SHM|NET/\w+|COLLNET)")
+_NCCL_VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
 
 
 def bus_gb_per_s(size_bytes: int, seconds: float, ranks: int) -> float:
@@ -73,6 +74,7 @@ class Climber:
         return {"status": "skip", "detail": f"not for {self._adapter.limitation()}"}
 
     def _import(self) -> Record:
+        self._adapter.check_build()
         facts = {
             "detail": self._adapter.import_detail(),
             "subject": self._adapter.subject(),
@@ -102,18 +104,18 @@ class Climber:
         return {"detail": f"sees {seen} GPU" + "s" * (seen > 1)}
 
     def _compute(self) -> Record:
-        size = _MATRIX_SIZE
-        # Small whole numbers, whose products are exact even in TF32.
-        a = [[float((i + 2 * j) % 7) for j in range(size)] for i in range(size)]
-        b = [[float((3 * i + j) % 5) for j in range(size)] for i in range(size)]
-        devices = self._spec.ranks if self._spec.on_gpu else 1
-        for index in range(devices):
-            where = f"GPU {index}" if self._spec.on_gpu else "the CPU"
-            result, expected = self._adapter.compute(index, a, b)
-            self._check(result, expected, "wrong-result", f"the result on {where}")
-            self._adapter.check_extension(index)
+        adapter, convolution = self._adapter, samples.convolution()
+        for index in range(self._spec.ranks if self._spec.on_gpu else 1):
+            # Only the host knows what the user calls this GPU, so it names it in any failure.
+            self._journal.write("device", index=index)
+            result, expected = adapter.compute(index, *samples.matrices())
+            self._check(result, expected, "wrong-result", "the result")
+            convolved = adapter.convolve(index, convolution)
+            if convolved is not None:
+                self._check(convolved, convolution.expected(), "wrong-result", "the convolution")
+            adapter.check_extension(index)
         where = "each GPU" if self._spec.on_gpu else "the CPU"
-        return {"detail": f"{self._adapter.computation} is right on {where}"}
+        return {"detail": f"right on {where}: {adapter.computation}"}
 
     def _nccl(self) -> Record:
         if not self._spec.on_gpu:
@@ -131,16 +133,21 @@ class Climber:
             result = self._adapter.all_reduce([float(rank + 1 + i % 251) for i in range(count)])
             expected = [float(ranks * (ranks + 1) // 2 + ranks * (i % 251)) for i in range(count)]
             self._check(result, expected, "wrong-sum", "the sum")
-        return {"backend": backend, "transports": self._transports()}
+        return {"backend": backend, **self._nccl_log()}
 
-    def _transports(self) -> List[str]:
+    def _nccl_log(self) -> Record:
+        """The transports that NCCL used, and the version of the copy that really ran."""
         if not self._spec.on_gpu:
-            return []
+            return {}
         # TensorFlow takes NCCL as a hint, and goes through the host's memory when it likes.
         log = "\n".join(read_lines(self._journal.nccl_path, None))
         if "NCCL INFO" not in log:
             raise Failure("cpu-fallback", "the sum is right, but NCCL's log shows it never started")
-        return sorted(set(_TRANSPORT.findall(log)))
+        version = _NCCL_VERSION.search(log)
+        return {
+            "transports": sorted(set(_TRANSPORT.findall(log))),
+            "nccl_version": version.group(1) if version else "",
+        }
 
     def _bandwidth(self) -> Record:
         sizes, repeats = (_GPU_SWEEP_BYTES, 20) if self._spec.on_gpu else (_CPU_SWEEP_BYTES, 2)

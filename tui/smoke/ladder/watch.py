@@ -27,6 +27,8 @@ class _Rank:
         self.passed: Dict[str, Record] = {}
         self.pid = self.keeper = self.collectives = 0
         self.exited = self.failed = False
+        # The framework's number for the device that the compute rung has reached.
+        self.device: Optional[int] = None
 
     @property
     def done(self) -> bool:
@@ -41,6 +43,8 @@ class _Rank:
                 self.pid, self.keeper = record["pid"], record["keeper"]
             elif kind == "approach":
                 self.collectives += 1
+            elif kind == "device":
+                self.device = record["index"]
             elif kind == "exited":
                 self.exited = True
                 if record["code"] or self.rungs_left:
@@ -50,6 +54,7 @@ class _Rank:
             else:
                 if kind == "rung":
                     self.passed[self.rungs_left.pop(0)] = record
+                    self.device = None
                 tell(kind, **record)
         if keeper_gone and not self.done:
             self.fail("dead", "was killed")
@@ -61,6 +66,7 @@ class _Rank:
                 "failure",
                 rank=self.journal.rank,
                 rung=(self.rungs_left or [self.last_rung])[0],
+                device=self.device,
                 cause=cause,
                 detail=detail,
                 collectives=self.collectives,

@@ -4,11 +4,11 @@ import importlib.util
 import os
 import random
 import sys
-from typing import Any, Callable, Dict, List, NamedTuple, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from ..protocol import Failure, Spec, role_command
-
-Matrix = List[List[float]]
+from ..samples import Convolution
+from ..samples import Matrix as Matrix
 
 # The model has one tanh hidden layer and one output, and learns by SGD on mean squared error.
 INPUTS = 4
@@ -57,6 +57,7 @@ class Adapter:
 
     module_name = ""
     rank_variable = "RANK"
+    # What the compute rung has run.
     computation = "a matrix product"
 
     def __init__(self, spec: Spec) -> None:
@@ -116,6 +117,9 @@ class Adapter:
         """Run the framework's check of itself, and say what it covered."""
         raise NotImplementedError
 
+    def check_build(self) -> None:
+        """Look for a part that the build left out, using no GPU. Raises `Failure`."""
+
     def built_for_gpu(self) -> bool:
         raise NotImplementedError
 
@@ -129,6 +133,10 @@ class Adapter:
 
     def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
         raise NotImplementedError
+
+    def convolve(self, index: int, sample: Convolution) -> Optional[Result]:
+        """In the layout NCHW. None where the framework has no convolution."""
+        return None
 
     def check_extension(self, index: int) -> None:
         """Run whatever the recipe built on top of the framework. Raises `Failure`."""

@@ -6,6 +6,7 @@ import json
 import os
 from typing import Any, Callable, List
 
+from ..samples import Convolution
 from .base import LEARNING_RATE, Matrix, Result, Trainer, initial_weights
 from .tensorflow import TensorFlow
 
@@ -20,12 +21,20 @@ class DeepRec(TensorFlow):
 
     def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
         tf = self._v1
-        with tf.device(f"/GPU:{index}" if self.spec.on_gpu else "/CPU:0"):
+        with self._placed_on(index):
             # Constants would be multiplied on the CPU, before the graph runs.
             left = tf.placeholder(tf.float32, [len(a), len(b)])
             product = tf.matmul(left, tf.constant(b))
         with tf.Session(config=self._config) as session:
             return self._fetch(session, product, {left: a})
+
+    def convolve(self, index: int, sample: Convolution) -> Result:
+        tf = self._v1
+        with self._placed_on(index):
+            image = tf.placeholder(tf.float32, [None] * 4)
+            result = self._conv2d(image, sample)
+        with tf.Session(config=self._config) as session:
+            return self._fetch(session, result, {image: sample.image})
 
     def join(self) -> str:
         tf = self._v1

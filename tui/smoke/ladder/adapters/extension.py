@@ -10,7 +10,7 @@ from .pytorch import PyTorch
 
 
 class TorchExtension(PyTorch):
-    computation = "PyTorch's matrix product"
+    computation = "PyTorch's matrix product and convolution"
 
     def load(self) -> None:
         super().load()
@@ -24,6 +24,9 @@ class TorchExtension(PyTorch):
 
     def _module_names(self) -> Sequence[str]:
         return modules_to_import(self.spec)
+
+    def check_build(self) -> None:
+        """What the user's PyTorch lacks is no fault of the extension."""
 
     def describe(self) -> str:
         return f"{self._extension()} on {super().describe()}"
@@ -49,22 +52,20 @@ class TorchExtension(PyTorch):
 
 
 class FlashAttention(TorchExtension):
-    # Half precision keeps about three digits of values near 1.
-    _TOLERANCE = 0.01
+    # A share of the largest value. Half precision keeps about three digits.
+    _TOLERANCE = 0.005
 
     def load(self) -> None:
         super().load()
         if self.spec.on_gpu:
-            self.computation = "a matrix product and a flash-attention kernel"
-        else:
-            self.computation = "a matrix product (flash-attention has no CPU kernel to run)"
+            self.computation += ", and flash-attention's forward and backward passes"
 
     def _module_names(self) -> Sequence[str]:
         return self.spec.modules or ("flash_attn",)
 
     def remark(self) -> str:
         if self.spec.on_gpu:
-            return f"the kernels of {self._extension()} are right on each GPU"
+            return f"a forward and a backward pass of {self._extension()} are right on each GPU"
         return super().remark()
 
     def check_extension(self, index: int) -> None:
@@ -73,15 +74,23 @@ class FlashAttention(TorchExtension):
             self.check_kernel(attention, f"cuda:{index}")
 
     def check_kernel(self, attention: Callable[..., Any], device: str) -> None:
-        """Compare causal attention with the textbook formula in single precision."""
+        """Compare causal attention and its gradients with the formula in single precision."""
         torch = self.framework
         torch.manual_seed(0)
         length, head_size = 128, 64
-        inputs = torch.randn(3, 2, length, 4, head_size, device=device).half()
-        q, k, v = inputs.float().transpose(2, 3)
+        shape = (2, length, 4, head_size)
+        inputs = [torch.randn(shape, device=device).half().requires_grad_() for _ in "qkv"]
+        upstream = torch.randn(shape, device=device).half()
+
+        def both_passes(output: Any) -> List[Any]:
+            return [output, *torch.autograd.grad(output, inputs, upstream.to(output.dtype))]
+
+        q, k, v = (tensor.float().transpose(1, 2) for tensor in inputs)
         future = torch.ones(length, length, device=device).triu(1).bool()
         scores = (q @ k.transpose(2, 3) / head_size**0.5).masked_fill(future, float("-inf"))
-        expected = (scores.softmax(-1) @ v).transpose(1, 2)
-        error = (attention(*inputs, causal=True).float() - expected).abs().max().item()
-        if not error < self._TOLERANCE:
-            raise Failure("wrong-result", f"flash-attention on {device} is off by {error:.3g}")
+        expected = both_passes((scores.softmax(-1) @ v).transpose(1, 2))
+        found = both_passes(attention(*inputs, causal=True))
+        for index, what in enumerate(("output", "gradient of q", "gradient of k", "gradient of v")):
+            error = (found[index].float() - expected[index].float()).abs().max().item()
+            if not error < self._TOLERANCE * expected[index].abs().max().item():
+                raise Failure("wrong-result", f"flash-attention's {what} is off by {error:.3g}")

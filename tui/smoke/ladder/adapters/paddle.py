@@ -10,6 +10,7 @@ import sys
 from typing import Any, Callable, List
 
 from ..protocol import Failure, role_command
+from ..samples import Convolution
 from .base import (
     HIDDEN,
     INPUTS,
@@ -33,6 +34,7 @@ def _older(version: str, major: int, minor: int) -> bool:
 class Paddle(Adapter):
     module_name = "paddle"
     rank_variable = "PADDLE_TRAINER_ID"
+    computation = "a matrix product and a convolution"
 
     def launch(self) -> List[Command]:
         spec = self.spec
@@ -92,9 +94,14 @@ class Paddle(Adapter):
         return int(self._core().get_cuda_device_count())
 
     def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
-        paddle = self.framework
-        paddle.set_device(f"gpu:{index}" if self.spec.on_gpu else "cpu")
-        return self._result(paddle.matmul(self._tensor(a), self._tensor(b)))
+        self._use(index)
+        return self._result(self.framework.matmul(self._tensor(a), self._tensor(b)))
+
+    def convolve(self, index: int, sample: Convolution) -> Result:
+        self._use(index)
+        image, filters = self._tensor(sample.image), self._tensor(sample.filters)
+        conv2d = self.framework.nn.functional.conv2d
+        return self._result(conv2d(image, filters, stride=sample.stride))
 
     def load_nccl(self) -> str:
         core = self._core()
@@ -154,6 +161,9 @@ class Paddle(Adapter):
             return self._result(paddle.concat([p.reshape([-1]) for p in model.parameters()]))
 
         return Trainer(step, weights)
+
+    def _use(self, index: int) -> None:
+        self.framework.set_device(f"gpu:{index}" if self.spec.on_gpu else "cpu")
 
     def _core(self) -> Any:
         return (getattr(self.framework, "base", None) or self.framework.fluid).core

@@ -5,7 +5,9 @@ import importlib
 import sys
 from typing import Any, Callable, List
 
+from ..native import NcclLibrary, loaded_nccl
 from ..protocol import Failure, role_command
+from ..samples import Convolution
 from .base import (
     HIDDEN,
     INPUTS,
@@ -22,6 +24,7 @@ from .base import (
 
 class PyTorch(Adapter):
     module_name = "torch"
+    computation = "a matrix product and a convolution"
 
     def launch(self) -> List[Command]:
         spec = self.spec
@@ -38,6 +41,19 @@ class PyTorch(Adapter):
         # That monitor takes a paused run for a hung one.
         return [Command(argv, {"TORCH_NCCL_ENABLE_MONITORING": "0"})]
 
+    def check_build(self) -> None:
+        torch = self.framework
+        # `torch.linalg` has it from 1.8 on.
+        cholesky = getattr(getattr(torch, "linalg", None), "cholesky", None) or torch.cholesky
+        try:
+            factor = cholesky(torch.tensor([[4.0, 2.0], [2.0, 5.0]])).tolist()
+        except RuntimeError as error:
+            if "LAPACK" not in str(error):
+                raise
+            raise Failure("no-lapack", f"{self.describe()} is built without LAPACK") from error
+        if factor != [[2, 0], [1, 2]]:
+            raise Failure("wrong-result", f"a Cholesky factor on the CPU came out as {factor}")
+
     def built_for_gpu(self) -> bool:
         return self.framework.version.cuda is not None
 
@@ -50,13 +66,27 @@ class PyTorch(Adapter):
         self._use(index)
         return self._result(self._tensor(a) @ self._tensor(b))
 
+    def convolve(self, index: int, sample: Convolution) -> Result:
+        self._use(index)
+        image, filters = self._tensor(sample.image), self._tensor(sample.filters)
+        conv2d = self.framework.nn.functional.conv2d
+        return self._result(conv2d(image, filters, stride=sample.stride))
+
     def load_nccl(self) -> str:
         if not importlib.import_module("torch.distributed").is_nccl_available():
             raise Failure("no-nccl", f"{self.describe()} is built without NCCL")
+        # PyTorch itself gives only the version of the header that it was compiled with.
         version = importlib.import_module("torch.cuda.nccl").version()
         if isinstance(version, int):
-            return format_nccl_version(version)
-        return "NCCL " + ".".join(map(str, version))
+            compiled = format_nccl_version(version)
+        else:
+            compiled = "NCCL " + ".".join(map(str, version[:3]))
+        path = loaded_nccl()
+        if not path:
+            return f"{compiled}, linked into PyTorch"
+        loaded = format_nccl_version(NcclLibrary(path).version())
+        differs = f" (PyTorch was compiled with {compiled})" if loaded != compiled else ""
+        return f"{loaded} from {path}{differs}"
 
     def join(self) -> str:
         self._use(self.local_rank)

@@ -6,11 +6,13 @@ import os
 from typing import Any, Callable, Dict, List
 
 from ..protocol import Failure
+from ..samples import Convolution
 from .base import LEARNING_RATE, Adapter, Matrix, Result, Trainer, initial_weights
 
 
 class TensorFlow(Adapter):
     module_name = "tensorflow"
+    computation = "a matrix product and a convolution"
 
     def rank_environment(self, rank: int) -> Dict[str, str]:
         task = {"type": "worker", "index": rank}
@@ -38,8 +40,23 @@ class TensorFlow(Adapter):
     def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
         tf = self.framework
         tf.config.set_soft_device_placement(False)
-        with tf.device(f"/GPU:{index}" if self.spec.on_gpu else "/CPU:0"):
+        with self._placed_on(index):
             return self._result(tf.matmul(tf.constant(a), tf.constant(b)))
+
+    def convolve(self, index: int, sample: Convolution) -> Result:
+        with self._placed_on(index):
+            return self._result(self._conv2d(self.framework.constant(sample.image), sample))
+
+    def _placed_on(self, index: int) -> Any:
+        return self.framework.device(f"/GPU:{index}" if self.spec.on_gpu else "/CPU:0")
+
+    def _conv2d(self, image: Any, sample: Convolution) -> Any:
+        """TensorFlow's own layouts are NHWC and HWIO, and its CPU kernel takes no others."""
+        tf = self.framework
+        filters = tf.transpose(tf.constant(sample.filters), [2, 3, 1, 0])
+        strides = [1, sample.stride, sample.stride, 1]
+        result = tf.nn.conv2d(tf.transpose(image, [0, 2, 3, 1]), filters, strides, "VALID")
+        return tf.transpose(result, [0, 3, 1, 2])
 
     def load_nccl(self) -> str:
         kernels = importlib.import_module("tensorflow.python.framework.kernels")
