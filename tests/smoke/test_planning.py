@@ -52,6 +52,24 @@ def test_a_package_s_name_selects_the_recipe():
 
 
 @pytest.mark.parametrize(
+    ("version", "recipe"), [("1.15.5+deeprec2306", "deeprec"), ("2.16.1", "tensorflow")]
+)
+def test_deeprec_is_told_from_tensorflow_2_by_its_version(tmp_path, version, recipe):
+    name = f"tensorflow-{version}-cp38-cp38-linux_x86_64.whl"
+    wheel = make_wheel(tmp_path / name, {"tensorflow/__init__.py": ""})
+    installed = make_environment(tmp_path / "env", sys.executable, wheel)
+
+    for given in ({"wheel": wheel}, {"package": f"tensorflow=={version}"}, {"python": installed}):
+        chosen = plan(**{key: str(value) for key, value in given.items()})
+        assert chosen.recipe == recipe
+        assert "you chose it" not in [choice.reason for choice in chosen.choices]
+
+
+def test_a_recipe_that_was_named_is_shown_as_chosen():
+    assert plan("paddle", package="torch").choices[0].reason == "you chose it"
+
+
+@pytest.mark.parametrize(
     ("given", "words"),
     [
         ({"wheel": "absent-1-py3-none-any.whl"}, "There is no file"),

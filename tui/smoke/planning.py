@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
@@ -30,6 +31,18 @@ _RECIPE_OF_PACKAGE = {
 }
 _RECIPE_OF_MODULE = {"paddle": "paddle", "torch": "pytorch", "tensorflow": "tensorflow"}
 _FIND_MODULES = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
+_FIND_TENSORFLOW_1 = """
+import glob, sys
+for folder in sys.path:
+    for name in ("tensorflow", "tensorflow_[cg]pu"):
+        print(*glob.glob(glob.escape(folder) + "/" + name + "-1.*-info"))
+"""
+
+
+class _Distribution(NamedTuple):
+    name: str
+    # Empty where a requirement allows several.
+    version: str
 
 
 def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
@@ -37,6 +50,8 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
     asked = settings.smoke
     if asked.wheel and asked.package:
         raise UsageError("--wheel and --package name two things to install.", "Give one of them.")
+    # The planner takes every setting for the user's choice, even those that are filled in here.
+    reasons = {}
     if asked.nodes > 1:
         if (
             settings.runtime not in (None, "kubernetes")
@@ -44,16 +59,21 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
             or settings.dockerfile
         ):
             raise UsageError("--nodes starts pods on Kubernetes.", "Give it an --image to start.")
+        if settings.runtime is None:
+            reasons["runtime"] = "you gave --nodes"
         settings = replace(settings, runtime="kubernetes")
     implied = settings.image or settings.container or settings.dockerfile
     here = settings.runtime == "local" or not (settings.runtime or implied)
     if here and asked.python:
         asked = replace(asked, python=_interpreter(asked.python))
     settings = replace(settings, smoke=asked)
-    settings = replace(settings, recipe=_recipe(settings, _distribution(settings), here))
+    if inferred := _infer_recipe(settings, _distribution(settings), here):
+        recipe, reasons["recipe"] = inferred
+        settings = replace(settings, recipe=recipe)
 
     plan = make_smoke_plan(settings)
-    test, choices = plan.smoke, plan.choices
+    test = plan.smoke
+    choices = tuple(replace(c, reason=reasons.get(c.name, c.reason)) for c in plan.choices)
     assert test is not None
     validate(test, asked.nodes)
     if not (asked.wheel or asked.package or asked.python):
@@ -68,18 +88,22 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
     return settings, plan
 
 
-def _distribution(settings: Settings) -> str | None:
-    """The name of what is to be installed."""
+def _distribution(settings: Settings) -> _Distribution | None:
+    """What is to be installed."""
     wheel, package = settings.smoke.wheel, settings.smoke.package
     try:
         if wheel:
             if not os.path.isfile(wheel):
                 raise UsageError(f"There is no file {wheel}.", "Check --wheel.")
-            name = parse_wheel_filename(Path(wheel).name)[0]
+            name, version, *_ = parse_wheel_filename(Path(wheel).name)
             if not zipfile.is_zipfile(wheel):
                 raise UsageError(f"{wheel} is cut short, or is no wheel.", "Download it again.")
-            return name
-        return canonicalize_name(Requirement(package).name) if package else None
+            return _Distribution(name, str(version))
+        if not package:
+            return None
+        requirement = Requirement(package)
+        pins = (s.version for s in requirement.specifier if s.operator in ("==", "===", "~="))
+        return _Distribution(canonicalize_name(requirement.name), next(pins, ""))
     except InvalidWheelFilename:
         raise UsageError(
             f"{Path(wheel or '').name} is not a wheel's name.",
@@ -89,17 +113,18 @@ def _distribution(settings: Settings) -> str | None:
         hint = pasted_punctuation(package or "")
         raise UsageError(
             f"--package: `{package}` is not a requirement.",
-            hint or "Write it as for pip, such as paddlepaddle-gpu==3.2.0. A file goes in --wheel.",
+            hint or "Write it as for pip, such as torch==2.5.1. A file goes in --wheel.",
         ) from None
 
 
-def _recipe(settings: Settings, distribution: str | None, here: bool) -> str | None:
-    """None leaves it to the checkout."""
+def _infer_recipe(
+    settings: Settings, distribution: _Distribution | None, here: bool
+) -> tuple[str, str] | None:
+    """A recipe, and the reason for it. None leaves the choice to the user or the checkout."""
     if settings.recipe:
-        return settings.recipe
+        return None
     if distribution:
-        fitting = (name for name, names in _RECIPE_OF_PACKAGE.items() if distribution in names)
-        return next(fitting, "python")
+        return _recipe_of(distribution)
     detection = catalog.detect(settings.source)
     if detection and detection.recipe.content.smoke.framework not in (None, "import"):
         return None
@@ -115,7 +140,20 @@ def _recipe(settings: Settings, distribution: str | None, here: bool) -> str | N
             "Give --recipe paddle, pytorch, flash-attention, tensorflow, deeprec or nccl; "
             "or --wheel FILE.",
         )
-    return found[0]
+    if found == ["tensorflow"] and _ask(python, _FIND_TENSORFLOW_1):
+        return "deeprec", f"{python} has DeepRec or TensorFlow 1"
+    return found[0], f"it is the only framework that {python} has"
+
+
+def _recipe_of(distribution: _Distribution) -> tuple[str, str]:
+    name, version = distribution
+    recipe = next((recipe for recipe, names in _RECIPE_OF_PACKAGE.items() if name in names), None)
+    # DeepRec keeps the name and the API of TensorFlow 1.15, as in tensorflow-1.15.5+deeprec2306.
+    if recipe == "tensorflow" and version.startswith("1."):
+        return "deeprec", f"{name} {version} is DeepRec or TensorFlow 1"
+    if recipe:
+        return recipe, f"the package is {name}"
+    return "python", f"{name} is not a framework that Stoker knows, so it is only imported"
 
 
 def _interpreter(given: str) -> str:
@@ -131,7 +169,11 @@ def _interpreter(given: str) -> str:
 
 def _modules_in(python: str, modules: list[str]) -> list[str]:
     outermost = [module.partition(".")[0] for module in modules]
-    return host.run([python, "-B", "-c", _FIND_MODULES, *outermost], cwd="/").stdout.split()
+    return _ask(python, _FIND_MODULES, *outermost)
+
+
+def _ask(python: str, script: str, *arguments: str) -> list[str]:
+    return host.run([python, "-B", "-c", script, *arguments], cwd="/").stdout.split()
 
 
 def _expected_python(modules: list[str]) -> str:
