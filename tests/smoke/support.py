@@ -76,13 +76,14 @@ def make_environment(folder, python, *wheels):
     return folder
 
 
-def make_wheel(path, files):
+def make_wheel(path, files, requires=()):
     """`path` has a wheel's name."""
     name, version = path.stem.split("-")[:2]
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{member},,\n" for member in files)

@@ -72,7 +72,7 @@ def test_every_compiled_module_of_a_built_wheel_is_loaded_and_the_build_is_unpro
         smoke = "torch-extension"
         steps.build.run = "true"
     """
-    code, report = build(recipe, "--gpus", "none")
+    code, report = build(recipe, "--gpus", "none", "--skip-check", "kernels")
 
     assert (code, report.verdict) == (0, "unproven"), report.summary
     assert report.summary.startswith("built, unproven: nothing ran on a GPU")
@@ -163,12 +163,8 @@ def test_nccl_with_no_gpus_loads_the_library_that_was_built(libnccl, libcuda, ol
 @pytest.mark.heavy
 def test_pytorch_s_training_is_not_presented_as_the_extension_s(tmp_path):
     torch = require_tool("torch/bin/python")
-    Path("recipe.toml").write_text(
-        'smoke = "torch-extension"\nwheel = "*.whl"\ninherit_packages = true\n'
-        'steps.build.run = "true"'
-    )
-    wheel = make_wheel(tmp_path / WHEEL, package())
-    outcome = smoke("--recipe", "./recipe.toml", "--wheel", wheel, "--python", torch)
+    wheel = make_wheel(tmp_path / WHEEL, package(), requires=["torch"])
+    outcome = smoke("--wheel", wheel, "--python", torch, "--device", "cpu")
 
     assert outcome["passed"], outcome.log
     assert outcome["summary"].startswith("torch 2.")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.cli import stoker
 from tests.smoke.support import make_environment, make_wheel
+from tests.standins.extension import shared_object
 from tui.config.load import load_settings
 from tui.errors import UsageError
 from tui.smoke.planning import plan_smoke
@@ -63,6 +64,24 @@ def test_deeprec_is_told_from_tensorflow_2_by_its_version(tmp_path, version, rec
         chosen = plan(**{key: str(value) for key, value in given.items()})
         assert chosen.recipe == recipe
         assert "you chose it" not in [choice.reason for choice in chosen.choices]
+
+
+@pytest.mark.parametrize(
+    ("links", "requires", "recipe"),
+    [
+        ("libtorch_cpu.so", [], "torch-extension"),
+        ("libother.so", ["torch>=2"], "torch-extension"),
+        ("libother.so", ["numpy"], "python"),
+        (None, ["torch>=2"], "python"),
+    ],
+)
+def test_a_wheel_with_compiled_modules_for_pytorch_is_an_extension(
+    tmp_path, links, requires, recipe
+):
+    files = {"ops/_C.so": shared_object("", needs=links)} if links else {"ops/__init__.py": ""}
+    wheel = make_wheel(tmp_path / "ops-1-py3-none-any.whl", files, requires)
+
+    assert plan(wheel=str(wheel)).recipe == recipe
 
 
 def test_a_recipe_that_was_named_is_shown_as_chosen():

@@ -124,7 +124,7 @@ def _infer_recipe(
     if settings.recipe:
         return None
     if distribution:
-        return _recipe_of(distribution)
+        return _recipe_of(distribution, settings.smoke.wheel)
     detection = catalog.detect(settings.source)
     if detection and detection.recipe.content.smoke.framework not in (None, "import"):
         return None
@@ -145,7 +145,7 @@ def _infer_recipe(
     return found[0], f"it is the only framework that {python} has"
 
 
-def _recipe_of(distribution: _Distribution) -> tuple[str, str]:
+def _recipe_of(distribution: _Distribution, wheel: str | None) -> tuple[str, str]:
     name, version = distribution
     recipe = next((recipe for recipe, names in _RECIPE_OF_PACKAGE.items() if name in names), None)
     # DeepRec keeps the name and the API of TensorFlow 1.15, as in tensorflow-1.15.5+deeprec2306.
@@ -153,7 +153,21 @@ def _recipe_of(distribution: _Distribution) -> tuple[str, str]:
         return "deeprec", f"{name} {version} is DeepRec or TensorFlow 1"
     if recipe:
         return recipe, f"the package is {name}"
+    if wheel and _extends_pytorch(Path(wheel)):
+        return "torch-extension", f"{name} holds compiled modules and needs PyTorch"
     return "python", f"{name} is not a framework that Stoker knows, so it is only imported"
+
+
+def _extends_pytorch(wheel: Path) -> bool:
+    from tui.cuda.inspection import inspect_file
+
+    try:
+        contents = inspect_file(wheel)
+    except UsageError:
+        # The fit rung reads it again, and reports the damage as the test's result.
+        return False
+    framework = contents.framework
+    return bool(contents.machine and framework and framework.name == "torch")
 
 
 def _interpreter(given: str) -> str:
