@@ -66,13 +66,12 @@ def build_extension(tmp_path, old_python):
 def test_every_compiled_module_of_a_built_wheel_is_loaded_and_the_build_is_unproven(tmp_path):
     make_wheel(tmp_path / WHEEL, {**package(), **extension.torch_files()})
     recipe = f"""
-        gpu = true
         python = "{sys.executable}"
         wheel = "*.whl"
-        smoke = "torch-extension"
+        smoke = {{ framework = "torch-extension", device = "gpu" }}
         steps.build.run = "true"
     """
-    code, report = build(recipe, "--gpus", "none", "--skip-check", "kernels")
+    code, report = build(recipe, "--gpus", "none")
 
     assert (code, report.verdict) == (0, "unproven"), report.summary
     assert report.summary.startswith("built, unproven: nothing ran on a GPU")
