@@ -120,8 +120,10 @@ def test_an_import_that_only_lacks_the_driver_is_unproven(build_extension, libra
     assert f"it needs {library}, which comes with the driver" in report.summary
 
 
-def test_any_other_missing_library_fails(build_extension):
-    code, report = build_extension(package(_other=shared_object("", needs="libabsent.so.1")))
+def test_any_other_missing_library_fails_and_the_package_s_error_does_not_hide_it(build_extension):
+    files = package(_other=shared_object("", needs="libabsent.so.1"))
+    files["scatter/__init__.py"] = "raise RuntimeError('operator scatter::sum does not exist')"
+    code, report = build_extension(files)
 
     assert (code, report.verdict) == (1, "failed")
     assert "libabsent.so.1" in report.summary

@@ -110,8 +110,10 @@ def _problem_with(file: Compiled, load_library: Callable[[str], None]) -> str:
     problem = _in_child(lambda: _load(file, load_library))
     if problem and package:
         again = _in_child(after_its_package)
-        # The second attempt can fail because of another file, so the first usually says more.
-        if not again or "cannot open shared object file" in problem:
+        # The first error is kept unless the package has supplied the library that was missing.
+        # An error of the package itself is often only a consequence of it.
+        got_further = file.path in again or needs_driver(again)
+        if not again or ("cannot open shared object file" in problem and got_further):
             problem = again
     return problem.replace(f"{file.path}: ", "")
 
