@@ -1,7 +1,11 @@
 import os
+import ssl
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from tests.rig import require_program
 from tests.sources.support import Forge, serving
 
 
@@ -16,6 +20,22 @@ def users_git_config(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     return home / ".gitconfig"
+
+
+@pytest.fixture
+def own_certificate(tmp_path):
+    """For a server on 127.0.0.1, signed by nobody else."""
+    pem, key = tmp_path / "own.pem", tmp_path / "own.key"
+    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    subprocess.check_call([require_program("openssl"), *make.split(), "-keyout", key, "-out", pem])
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem, key)
+    return SimpleNamespace(pem=pem, tls=tls)
+
+
+@pytest.fixture
+def server(forge):
+    return forge.server
 
 
 @pytest.fixture

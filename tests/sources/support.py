@@ -3,14 +3,25 @@
 import base64
 import contextlib
 import http.server
+import io
 import os
 import socket
+import stat
 import subprocess
+import tarfile
 import threading
+import zipfile
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.checks.helpers import write
+from tui.errors import UsageError
+from tui.sources import settings_for, store
+
+_ZIP_KINDS = {tarfile.SYMTYPE: stat.S_IFLNK, tarfile.CHRTYPE: stat.S_IFCHR}
 
 
 def git(folder, *arguments):
@@ -134,3 +145,48 @@ class Forge:
         """The repositories that were asked for since the last call."""
         asked, self.server.requests[:] = list(self.server.requests), []
         return {path.split("/org/")[1].split(".git")[0] for path in asked}
+
+
+def archive(path, members):
+    """A value is a file's text, or a tar member's type with its link's target."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as zipped:
+            for name, value in members.items():
+                entry, is_file = zipfile.ZipInfo(name), isinstance(value, str)
+                kind = stat.S_IFREG if is_file else _ZIP_KINDS[value[0]]
+                entry.external_attr = (kind | 0o755) << 16
+                zipped.writestr(entry, value if is_file else value[1])
+        return path
+    with tarfile.open(path, f"w:{path.suffix[1:]}") as tar:
+        for name, value in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.mode, entry.mtime = 0o755, 1_000_000_000
+            if isinstance(value, str):
+                entry.size = len(value)
+                tar.addfile(entry, io.BytesIO(value.encode()))
+            else:
+                entry.type, entry.linkname = value
+                tar.addfile(entry)
+    return path
+
+
+def resolve(source, **overrides):
+    """The tree and the origin that `stoker build SOURCE` would have."""
+    settings = settings_for(str(source), overrides, None)
+    return Path(settings.source), settings.origin
+
+
+def refusal(source, **overrides):
+    """The message, having seen that the refusal left nothing behind."""
+    before = set(store.home().rglob("*"))
+    with pytest.raises(UsageError) as raised:
+        resolve(source, **overrides)
+    assert set(store.home().rglob("*")) == before
+    return str(raised.value)
+
+
+def go_offline(server):
+    """Every connection is now closed with no answer."""
+    server.intercept = lambda request: True
+    server.requests.clear()

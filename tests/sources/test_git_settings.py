@@ -1,12 +1,10 @@
 """The hosts here end in `.invalid`, so a setting that is not applied reaches nobody."""
 
 import os
-import ssl
 import subprocess
 
 import pytest
 
-from tests.rig import require_program
 from tests.rig.cli import stoker
 from tests.sources.support import git, serving
 from tui.config.load import load_settings
@@ -117,16 +115,9 @@ def test_the_users_included_rules_and_proxy_apply_in_a_container(
 
 @pytest.mark.parametrize("given_by", ["config", "variable"])
 def test_the_users_certificates_apply_in_a_container(
-    forge, project, docker_engine, tmp_path, given_by
+    forge, project, docker_engine, tmp_path, own_certificate, given_by
 ):
-    pem = tmp_path / "own.pem"
-    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
-    key = tmp_path / "key"
-    subprocess.run(
-        [require_program("openssl"), *make.split(), "-keyout", key, "-out", pem], check=True
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem, key)
+    pem, tls = own_certificate.pem, own_certificate.tls
     if given_by == "config":
         git(tmp_path, "config", "--global", "http.sslCAInfo", str(pem))
     env = {"GIT_SSL_CAINFO": str(pem)} if given_by == "variable" else {}

@@ -40,6 +40,7 @@ _GROUPS = (
     "lxd",
     "kubernetes",
     "source",
+    "network",
 )
 _RUNTIMES = ("docker", "lxd", "kubernetes")
 

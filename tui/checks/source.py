@@ -28,7 +28,7 @@ class Submodules(Struct, frozen=True, kw_only=True):
     empty_nested: tuple[str, ...] = ()
     moved: tuple[str, ...] = ()
     is_git: bool = True
-    # The addresses of the empty ones, as the checkout gives them.
+    # The addresses of the empty ones that have yet to be fetched, as the checkout gives them.
     urls: tuple[str, ...] = ()
 
 

@@ -93,7 +93,10 @@ def with_flags_alone(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def with_settings(command: Callable[..., None], discover: bool = True) -> Callable[..., None]:
-    """Give a command the shared flags, and pass it their result as `settings`."""
+    """Give a command the shared flags, and pass it their result as `settings`.
+
+    Where the command has an argument named `origin`, that source is fetched and becomes the tree.
+    """
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
@@ -105,7 +108,13 @@ def with_settings(command: Callable[..., None], discover: bool = True) -> Callab
         overrides["options"] = _pairs("--set", overrides["options"], {})
         overrides["env"] = _pairs("--env", overrides["env"], dict(os.environ))
         config = overrides.pop("config")
-        command(settings=load_settings(overrides, config, discover=discover), **arguments)
+        if (origin := arguments.get("origin")) is None:
+            settings = load_settings(overrides, config, discover=discover)
+        else:
+            from tui.sources import settings_for
+
+            settings = settings_for(origin, overrides, config)
+        command(settings=settings, **arguments)
 
     own = [
         parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)

@@ -177,9 +177,16 @@ def _given(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def load_settings(
-    overrides: Mapping[str, Any] | None = None, config: Path | None = None, *, discover: bool = True
+    overrides: Mapping[str, Any] | None = None,
+    config: Path | None = None,
+    *,
+    discover: bool = True,
+    checkout_config: bool = True,
 ) -> Settings:
-    """`overrides` are config keys with values as a user types them; None is not given."""
+    """`overrides` are config keys with values as a user types them; None is not given.
+
+    Without `discover` only `config` is read, and without `checkout_config` the user's own as well.
+    """
     try:
         here = Path.cwd()
     except FileNotFoundError:
@@ -191,7 +198,11 @@ def load_settings(
     files = [users] if discover and users.is_file() else []
     if config:
         files.append(Path(values.parse_path(config, here)))
-    elif discover and (checkouts := _checkout_config(Path(flags.get("source", here)))):
+    elif (
+        discover
+        and checkout_config
+        and (checkouts := _checkout_config(Path(flags.get("source", here))))
+    ):
         files.append(checkouts)
     merged: dict[str, Any] = {"source": str(here), "config_files": [str(f) for f in files]}
     for file in dict.fromkeys(files):

@@ -63,7 +63,7 @@ fetch() {
       inner cat-file -e "$commit^{commit}"; then return; fi
     [ -z "$pause" ] || sleep "$pause"
   done
-  cat "$job.errors"
+  sed '/Retry scheduled/,$d' "$job.errors"
   return 1
 }
 

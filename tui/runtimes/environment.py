@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,17 +42,19 @@ def _pip_files() -> list[Path]:
         return []
     shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    users = [Path.home() / ".pip/pip.conf", own / "pip/pip.conf"]
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     return [
         *(Path(folder, "pip/pip.conf") for folder in shared),
         Path("/etc/pip.conf"),
-        Path.home() / ".pip/pip.conf",
-        own / "pip/pip.conf",
-        Path(sys.prefix, "pip.conf"),
+        *users,
+        Path(active, "pip.conf"),
         *([Path(chosen)] if chosen else []),
     ]
 
 
-def _pip_configuration() -> dict[str, str]:
+def pip_configuration(env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The options that `pip install` would have, with `env` added to this process's variables."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in _pip_files():
         parser = configparser.RawConfigParser()
@@ -63,15 +66,15 @@ def _pip_configuration() -> dict[str, str]:
             sections[name] |= {key.replace("_", "-"): value for key, value in parser.items(name)}
     variables = {
         name.removeprefix("PIP_").lower().replace("_", "-"): value
-        for name, value in os.environ.items()
-        if name.startswith("PIP_")
+        for name, value in {**os.environ, **(env or {})}.items()
+        if name.startswith("PIP_") and value
     }
     return sections["global"] | sections["install"] | variables
 
 
 def pip_variables(index: str | None, *, shares_loopback: bool) -> dict[str, str]:
     """The user's mirror. Folders and files of this machine are left out."""
-    configured = _pip_configuration()
+    configured = pip_configuration()
     options = {key: " ".join(configured.get(key, "").split()) for key in _PIP_PLAIN}
     for key in _PIP_ADDRESSES:
         options[key] = " ".join(
@@ -89,7 +92,7 @@ def pip_variables(index: str | None, *, shares_loopback: bool) -> dict[str, str]
 
 def pip_certificates() -> bytes | None:
     """The authorities that the user's pip trusts, which a company's mirror needs."""
-    path = _pip_configuration().get("cert")
+    path = pip_configuration().get("cert")
     try:
         return Path(path).expanduser().read_bytes() if path else None
     except OSError:

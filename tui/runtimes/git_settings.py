@@ -34,15 +34,20 @@ _PRIVATE = re.compile(r".*(?:sslcert|sslkey|_CERT|_KEY)")
 _SCP_LIKE = re.compile(r"(?:[^/@:]+@)?([^/:]+):(?!//)")
 
 
-def users_entries(source: str) -> list[Entry]:
-    """The user's settings that decide how git reaches a host. The checkout's own are not read."""
+def path_without(source: str) -> str:
+    """PATH, less the folders by which the checkout could supply a program."""
     inside = os.path.realpath(source)
-    path = os.pathsep.join(
+    return os.pathsep.join(
         folder
         for folder in os.get_exec_path()
         if os.path.isabs(folder)
         and (inside in ("/", "/usr") or not Path(folder).resolve().is_relative_to(inside))
     )
+
+
+def users_entries(source: str) -> list[Entry]:
+    """The user's settings that decide how git reaches a host. The checkout's own are not read."""
+    path = path_without(source)
     entries: dict[Entry, None] = {}
     # The second call adds what `includeIf "gitdir:..."` sets for this checkout.
     for arguments in (["config"], ["-C", source, "config", "--global", "--includes"]):
@@ -169,8 +174,8 @@ def _works_in_container(key: str, value: str, shares_loopback: bool) -> bool:
     return shares_loopback or not is_loopback(target or (value if key.endswith(".proxy") else ""))
 
 
-def for_container(settings: Settings, *, shares_loopback: bool) -> Carried:
-    carried = Carried()
+def container_entries(settings: Settings, *, shares_loopback: bool) -> list[Entry]:
+    """All that applies to a git in a container. Paths are still this machine's."""
     mirrored = rewrites(settings.git_mirrors)
     users = [
         (key, value)
@@ -178,8 +183,13 @@ def for_container(settings: Settings, *, shares_loopback: bool) -> Carried:
         if _works_in_container(key, value, shares_loopback)
         and not (_target(key) and value in mirrored)
     ]
+    return [*users, *_mirror_entries(settings.git_mirrors, ())]
+
+
+def for_container(settings: Settings, *, shares_loopback: bool) -> Carried:
+    carried = Carried()
     mounted = [Mount(settings.source, layout.source_target(settings.source)), *settings.mounts]
-    for key, value in [*users, *_mirror_entries(settings.git_mirrors, ())]:
+    for key, value in container_entries(settings, shares_loopback=shares_loopback):
         if target := _target(key):
             carried.entries.append((f"url.{carried.share(target, mounted)}.insteadof", value))
         elif not _NAMES_A_FILE.fullmatch(key):

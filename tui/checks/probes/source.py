@@ -52,6 +52,7 @@ def _settings(place: Place, folder: str) -> Dict[str, Dict[str, str]]:
     for source in (["--file", ".gitmodules"], []):
         output = _git(place, folder, "config", *source, "--null", "--list")
         listed.update(item.partition("\n")[::2] for item in output.stdout.split("\0"))
+    gitdir = _git(place, folder, "rev-parse", "--git-dir").stdout.rstrip("\n")
     found = {}
     for key, path in listed.items():
         if key.startswith("submodule.") and key.endswith(".path"):
@@ -59,6 +60,9 @@ def _settings(place: Place, folder: str) -> Dict[str, Dict[str, str]]:
             # A relative address is on the host that the parent came from.
             if url.startswith(("./", "../")):
                 url = listed.get("remote.origin.url", "") + "/" + url
+            # One that was checked out before is filled again with no network.
+            if os.path.exists(os.path.join(folder, gitdir, "modules", key[10:-5], "index")):
+                url = ""
             update = listed.get(key[:-4] + "update", "")
             found[os.path.normpath(path)] = {"url": url, "update": update}
     return found
