@@ -260,7 +260,9 @@ def submodules_of(folder):
 def test_submodules_are_empty_then_present_then_moved(superproject, tmp_path):
     clone = tmp_path / "clone"
     git(tmp_path, "clone", superproject, clone)
-    assert submodules_of(clone) == source.Submodules(total=1, empty=("third party/库",))
+    assert submodules_of(clone) == source.Submodules(
+        total=1, empty=("third party/库",), urls=(str(tmp_path / "inner"),)
+    )
     git(clone, "submodule", "update", "--init")
     assert submodules_of(clone) == source.Submodules(total=1)
     git(clone / "third party/库", "commit", "--allow-empty", "-m", "moved")
