@@ -103,6 +103,7 @@ def test_unused_ones_are_neither_fetched_nor_missed(forge, tree):
     unused = ("gloo/", "pipe/uv")
     before = checked(plan_for(tree, submodules=True, from_setup=("submodules",)))["submodules"]
     assert before.detail == "2 of 2 submodules empty, which setup will fetch: pipe, gloo"
+    forge.contacted()
 
     fetch(tree, *unused)
 
