@@ -9,7 +9,7 @@ def _code(text: str) -> str:
 
 
 def _default(option: Option) -> str:
-    if option.kind == "architectures":
+    if option.kind == "architectures" and not option.default:
         return "the GPUs'"
     if option.from_file and not option.default:
         return f"from {_code(option.from_file)}"

@@ -11,3 +11,4 @@ prefix() {
 prefix make44 make 'make=4.4'
 prefix ninja113 ninja 'ninja=1.13'
 prefix bazel bazel 'bazel=7'
+[ -x "$TOOLS/uv/bin/uv" ] || "$PYTHON" -m pip install --quiet --target "$TOOLS/uv" uv

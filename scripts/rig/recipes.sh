@@ -3,7 +3,7 @@
 set -euo pipefail
 
 wheels=$TOOLS/recipe-wheels
-[ -e "$wheels/complete" ] && exit
+cmp -s "$0" "$wheels/complete" && exit
 
 download() {
     local version=$1
@@ -14,6 +14,7 @@ download() {
 
 # pip reads markers as its own Python does, so what only an older one needs is named here.
 download 3.10 pip build tomli importlib-metadata exceptiongroup typing-extensions setuptools wheel \
-    packaging cmake ninja patchelf protobuf psutil six scikit-build-core
+    packaging cmake ninja patchelf protobuf psutil six scikit-build-core pyyaml jinja2
+download 3.10 'cmake<4' 'patchelf<0.16'
 download 3.6 pip setuptools wheel six numpy keras_preprocessing
-touch "$wheels/complete"
+cp "$0" "$wheels/complete"

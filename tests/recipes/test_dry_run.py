@@ -31,6 +31,7 @@ def paste(text):
 
 @pytest.mark.heavy
 def test_paddles_commands_build_and_install(tmp_path, offline_pip, stoker_home):
+    require_program("nvcc")
     tree = checkout(tmp_path / "a folder", "paddle")
     text = dry_run("build", "--runtime", "local", "--set", "cuda_arch_bin=8.0,9.0", cwd=tree)
     assert not (tree / "build").exists()
@@ -85,7 +86,7 @@ def test_free_gpus_become_a_list(tmp_path):
     env = nvml.environment(tmp_path, cards, driver="535.54.03", cuda="12.2")
     text = dry_run("build", "--recipe", "paddle", "--gpus", "free", cwd=tmp_path, env=env)
     assert "--gpus device=1 " in text
-    assert "paddlepaddle/paddle:cuda118-dev" in text
+    assert "paddlepaddle/paddle:cuda126-dev" in text
 
 
 @pytest.mark.parametrize("runtime", ["local", "docker"])

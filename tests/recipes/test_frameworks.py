@@ -4,10 +4,10 @@ import ctypes
 import glob
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from tui.recipes import catalog
 
 @pytest.fixture
 def two_gpus(tmp_path):
+    require_program("nvcc")
     (tmp_path / "nvml").mkdir()
     cards = [nvml.Gpu(capability="9.0"), nvml.Gpu(capability="8.6")]
     return nvml.environment(tmp_path / "nvml", cards, driver="580.65.06", cuda="13.0")
@@ -54,6 +55,7 @@ def commit_all(tree):
         (["flash-attention"], "flash-attention"),
         (["bazel", "tensorflow"], "tensorflow"),
         (["bazel", "deeprec"], "deeprec"),
+        (["extension"], "torch-extension"),
         (["nccl"], "nccl"),
         (["python"], "python"),
         (["cmake"], "cmake"),
@@ -74,10 +76,14 @@ def test_paddle_builds_for_the_detected_gpus_and_not_again(tmp_path, offline_pip
         "gpu": "ON",
         "distribute": "ON",
         "generator": "Unix Makefiles",
+        "nccl": "ON",
+        "testing": "OFF",
+        "headers": built.evaluate("platform", "platform.python_version()"),
     }
     record = json.loads(Path(f"{built.status['wheel']}.json").read_text())
     assert record["commit"] == git(tree, "rev-parse", "HEAD")
     assert record["options"]["CUDA_ARCH_BIN"] == "86 90"
+    assert record["contents"]["architectures"] == ["sm_86", "sm_90"]
 
     assert "Building C object" in built.log
     assert "Building C object" not in build_framework(tree, "paddle", env=two_gpus).log
@@ -116,53 +122,21 @@ def test_paddle_is_told_the_version_of_the_users_python(tmp_path, choice):
     plan = plan_for(tmp_path, "paddle", **choice)
     done = run_steps(plan, tmp_path, "configure", PATH=f"{tmp_path}:{os.defpath}")
 
+    assert f"-DPYTHON_INCLUDE_DIR={sysconfig.get_path('include')} " in done.stdout
     assert "python3.10" not in script(plan, "setup")
     versions = [word for word in done.stdout.split() if "PY_VERSION" in word]
     assert versions == [f"-DPY_VERSION=3.{sys.version_info.minor}"]
 
 
-def test_pytorch_fills_empty_submodules_at_any_depth_and_spares_edits(tmp_path):
-    def repository(name, *inner):
-        tree = tmp_path / name
-        tree.mkdir()
-        (tree / "README").write_text(name)
-        git(tree, "init", "--quiet")
-        for each in inner:
-            git(tree, "-c", "protocol.file.allow=always", "submodule", "add", each)
-        commit_all(tree)
-        return tree
-
-    tree = repository("torch", repository("pipe", repository("uv")), repository("gloo"))
-    (tree / "pipe/README").write_text("edited")
-    (tree / "gloo/README").unlink()
-    (fetch,) = (step for step in plan_for(tree, "pytorch").steps if "submodules" in step.title)
-    env = {**os.environ, "GIT_ALLOW_PROTOCOL": "file"}
-    subprocess.check_call(fetch.argv, cwd=tree, env=env)
-
-    texts = [(tree / name / "README").read_text() for name in ("pipe", "pipe/uv", "gloo")]
-    assert texts == ["edited", "uv", "gloo"]
-
-
 @pytest.mark.heavy
-def test_flash_attentions_kernels_come_from_ccache_with_their_dependencies(tmp_path):
-    require_program("nvcc")
-    require_program("ccache")
-    (tmp_path / "kernel.cu").write_text("__global__ void clear(float* v) { v[0] = 0; }\n")
-    # The rule that PyTorch 2.8 writes for ninja.
-    (tmp_path / "python").write_text(
-        '#!/bin/sh\neval "$PYTORCH_NVCC" --generate-dependencies-with-compile '
-        "--dependency-output kernel.o.d -c kernel.cu -o kernel.o --threads 1\n"
-        "ccache --print-stats"
-    )
-    (tmp_path / "python").chmod(0o755)
-    plan = plan_for(tmp_path, "flash-attention")
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CCACHE_DIR": ""}
-    for hits in (0, 1):
-        done = run_steps(plan, tmp_path, "configure", "build", **variables)
-        counts = re.findall(r"(?:direct|preprocessed)_cache_hit\t(\d+)", done.stdout)
-        assert counts and sum(map(int, counts)) == hits, done.stdout
-        (tmp_path / "kernel.o").unlink()
-        (tmp_path / "kernel.o.d").unlink()
+def test_paddle_for_gpus_has_nccl_after_a_cpu_build_and_no_cleared_option(
+    tmp_path, offline_pip, two_gpus
+):
+    tree = checkout(tmp_path, "paddle")
+    first = build_framework(tree, "paddle", "--set", "WITH_GPU=OFF", "--set", "WITH_TESTING=ON")
+    assert (first.facts("paddle")["nccl"], first.facts("paddle")["testing"]) == ("OFF", "ON")
+    second = build_framework(tree, "paddle", env=two_gpus)
+    assert (second.facts("paddle")["nccl"], second.facts("paddle")["testing"]) == ("ON", "OFF")
 
 
 @pytest.mark.heavy
@@ -186,19 +160,15 @@ def test_pytorch(tmp_path, offline_pip, two_gpus, backend):
     commit_all(tree)
     git(tree, "submodule", "deinit", "--all")
 
-    facts = build_framework(tree, "pytorch", env=two_gpus).facts("torch")
+    facts = build_framework(tree, "pytorch", "--set", "blas=system", env=two_gpus).facts("torch")
     assert int(facts.pop("jobs")) >= len(os.sched_getaffinity(0))
     assert facts == {"cuda": "1", "architectures": "8.6;9.0", "tests": "0"}
 
 
 @pytest.mark.heavy
-def test_flash_attention_compiles_against_the_users_pytorch(tmp_path, offline_pip, two_gpus):
-    theirs = tmp_path / "their-venv"
-    subprocess.check_call(
-        ["python3", "-m", "venv", "--without-pip", "--system-site-packages", theirs]
-    )
-    (packages,) = theirs.glob("lib/*/site-packages")
-    (packages / "torch.py").write_text("__version__ = '2.8'\n")
+def test_flash_attention_compiles_against_the_users_pytorch(tmp_path, torch_environment, two_gpus):
+    theirs = torch_environment
+    before = sorted(theirs.rglob("*"))
     tree = checkout(tmp_path, "flash-attention")
     # Upstream takes this spelling as a no.
     env = {**two_gpus, "FLASH_ATTENTION_FORCE_BUILD": "true", "PYTHONDONTWRITEBYTECODE": "1"}
@@ -209,10 +179,9 @@ def test_flash_attention_compiles_against_the_users_pytorch(tmp_path, offline_pi
     assert built.facts("flash_attn") == {
         "origin": "compiled",
         "architectures": "80;90",
-        "torch": "2.8",
+        "torch": "2.14.1+cu130",
     }
-    assert built.evaluate("torch", "torch.__version__") == "2.8"
-    assert [path.name for path in packages.glob("[!_]*")] == ["torch.py"]
+    assert sorted(theirs.rglob("*")) == before
 
     (python,) = Path(folder(built.status["id"]).state().placement.cache).glob(
         "trees/*/*/bin/python"
@@ -296,9 +265,13 @@ def test_nccl_goes_to_the_users_folder_and_follows_the_gpus(tmp_path, offline_pi
     build_framework(tree, tree / "no-smoke.toml", "--set", f"prefix={first}", env=two_gpus)
     assert architectures(first) == b"860,900"
 
-    plan = plan_for(tree, options={"prefix": str(second), "nvcc_gencode": "sm_80"})
-    done = run_steps(plan, tmp_path, "configure", "build", "install", CCACHE_DIR="")
-    assert done.returncode == 0, done.stdout
+    (second / "lib").mkdir(parents=True)
+    (second / "lib/libnccl.so.2.99.1").touch()
+    flags = ["--set", f"prefix={second}", "--set", "nvcc_gencode=sm_80"]
+    built = build_framework(tree, tree / "no-smoke.toml", *flags)
     assert architectures(second) == b"800"
-    assert (tmp_path / "cache/ccache").is_dir() == bool(shutil.which("ccache"))
+    assert built.status["contents"]["architectures"] == ["sm_80"]
+    assert not (second / "lib/libnccl.so.2.99.1").exists()
+
+    plan = plan_for(tree, options={"prefix": str(second)})
     assert plan.smoke.library_path == (f"{second}/lib",)

@@ -18,7 +18,7 @@ def cmake_line(tmp_path, **options):
 
 def test_paddle_reads_like_its_guide(tmp_path):
     assert cmake_line(tmp_path).startswith(
-        "cmake .. -DPY_VERSION=3.10 -DWITH_GPU=ON -DWITH_DISTRIBUTE=ON -DPYTHON_EXECUTABLE="
+        "cmake .. -DPY_VERSION=3.10 -DWITH_GPU=ON -DWITH_DISTRIBUTE=ON -DWITH_NCCL=ON"
     )
 
 
@@ -34,9 +34,34 @@ def test_architectures_are_rewritten_and_made_manual(tmp_path, typed):
     assert "-DCUDA_ARCH_NAME=Manual -DCUDA_ARCH_BIN='80 90'" in line
 
 
-def test_architectures_in_the_projects_own_notation_are_kept(tmp_path):
-    plan = plan_for(tmp_path, "pytorch", {"torch_cuda_arch_list": "8.0;9.0+PTX"})
-    assert plan.options["TORCH_CUDA_ARCH_LIST"] == "8.0;9.0+PTX"
+@pytest.mark.parametrize(
+    ("recipe", "name", "typed", "value", "capabilities"),
+    [
+        ("pytorch", "TORCH_CUDA_ARCH_LIST", "8.0;9.0+PTX", "8.0;9.0+PTX", ("8.0", "9.0")),
+        ("pytorch", "TORCH_CUDA_ARCH_LIST", "sm_90a 120+ptx", "9.0a;12.0+PTX", ("9.0", "12.0")),
+        ("pytorch", "TORCH_CUDA_ARCH_LIST", "Ampere", "Ampere", ()),
+        (
+            "tensorflow",
+            "HERMETIC_CUDA_COMPUTE_CAPABILITIES",
+            "80,compute_90",
+            "sm_80,compute_90",
+            ("8.0", "9.0"),
+        ),
+        ("nccl", "NVCC_GENCODE", "-arch=sm_86", "-arch=sm_86", ("8.6",)),
+    ],
+)
+def test_architectures_in_a_projects_own_notation(
+    tmp_path, recipe, name, typed, value, capabilities
+):
+    plan = plan_for(tmp_path, recipe, {name: typed})
+    assert (plan.options[name], plan.architectures) == (value, capabilities)
+
+
+@pytest.mark.parametrize("typed", ["8o", "800", "8", "80 9", "8.5", "Amper", "-arch=sm_8o"])
+@pytest.mark.parametrize("flag", ["options", "env"])
+def test_a_mistyped_architecture_is_refused(tmp_path, typed, flag):
+    with pytest.raises(UsageError, match="TORCH_CUDA_ARCH_LIST cannot be"):
+        plan_for(tmp_path, "torch-extension", **{flag: {"TORCH_CUDA_ARCH_LIST": typed}})
 
 
 def test_a_family_takes_the_place_of_detected_architectures(tmp_path, machine):

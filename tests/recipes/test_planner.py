@@ -15,7 +15,9 @@ from tui.telemetry import gpus
     ("recipe", "capability", "driver", "cuda"),
     [
         ("paddle", (8, 0), "13.0", "12.6"),
-        ("paddle", (8, 0), "12.2", "11.8"),
+        ("paddle", (9, 0), "12.2", "12.6"),
+        ("paddle", (11, 0), "13.0", "13.0"),
+        ("nccl", (10, 3), "13.0", "12.9"),
         ("paddle", (12, 0), "13.0", "12.9"),
         ("paddle", (7, 0), "11.4", "11.8"),
         ("pytorch", (9, 0), "12.4", "12.4"),
@@ -27,9 +29,80 @@ from tui.telemetry import gpus
 )
 def test_the_driver_and_gpus_select_the_image(tmp_path, machine, recipe, capability, driver, cuda):
     machine(capability, cuda=driver)
-    plan = plan_for(tmp_path, recipe)
+    plan = plan_for(tmp_path, recipe, runtime="docker")
     assert plan.image_cuda == cuda
     assert driver in next(choice.reason for choice in plan.choices if choice.name == "image")
+
+
+def pytorch_checkout(folder, release, oldest_cuda):
+    (folder / "cmake/public").mkdir(parents=True)
+    (folder / "version.txt").write_text(f"{release}.0a0\n")
+    message = f'message(FATAL_ERROR "PyTorch requires CUDA {oldest_cuda} or above.")'
+    (folder / "cmake/public/cuda.cmake").write_text(f"  {message}\n")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("release", "oldest", "capability", "driver", "cuda"),
+    [
+        ("2.14", "12.6", (8, 0), "12.4", "12.6"),
+        ("2.14", "12.6", (8, 0), "12.0", "12.6"),
+        ("2.14", "12.6", (8, 0), "12.8", "12.8"),
+        ("2.14", "12.6", (9, 0), "13.1", "13.0"),
+        ("2.14", "12.6", (7, 0), "13.0", "12.8"),
+        ("2.14", "12.6", (10, 3), "12.9", "12.9"),
+        ("2.14", "12.6", (8, 0), "11.8", "12.6"),
+        ("2.8", "11.0", (9, 0), "13.0", "12.8"),
+        ("2.4", "11.0", (8, 0), "13.0", "12.4"),
+        ("2.1", "11.0", (8, 0), "11.8", "11.8"),
+        ("2.4", "11.0", (12, 0), "13.0", "12.8"),
+    ],
+)
+def test_pytorchs_release_limits_the_image(
+    tmp_path, machine, release, oldest, capability, driver, cuda
+):
+    machine(capability, cuda=driver)
+    assert plan_for(pytorch_checkout(tmp_path, release, oldest), "pytorch").image_cuda == cuda
+
+
+def test_a_checkout_that_no_image_suits_is_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"needs CUDA 14\.1"):
+        plan_for(pytorch_checkout(tmp_path, "2.30", "14.1"), "pytorch")
+
+
+def test_named_architectures_select_the_image_where_there_is_no_gpu(tmp_path):
+    tree = pytorch_checkout(tmp_path, "2.14", "12.6")
+    assert plan_for(tree, "pytorch", {"TORCH_CUDA_ARCH_LIST": "7.0"}).image_cuda == "12.8"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "capability", "image", "option", "value"),
+    [
+        ("deeprec", (8, 9), None, "TF_CUDA_COMPUTE_CAPABILITIES", "8.6"),
+        ("pytorch", (10, 3), "nvidia/cuda:12.8.1-devel", "TORCH_CUDA_ARCH_LIST", "10.0"),
+    ],
+)
+def test_a_toolkit_is_given_the_nearest_architecture_that_it_knows(
+    tmp_path, machine, recipe, capability, image, option, value
+):
+    machine(capability, cuda="12.9")
+    plan = plan_for(tmp_path, recipe, image=image)
+    assert (plan.options[option], plan.architectures) == (value, (value,))
+
+
+def test_pytorch_gets_a_lapack(tmp_path):
+    plan = plan_for(tmp_path, "pytorch")
+    assert "mkl-static" in script(plan, "setup")
+    assert 'CMAKE_PREFIX_PATH="$STOKER_TREE_CACHE/venv' in script(plan, "build")
+    assert "libopenblas-dev" in script(plan_for(tmp_path, "pytorch", {"blas": "system"}), "setup")
+
+
+def test_a_prebuilt_paddle_gets_its_own_copies_of_nvidias_packages(tmp_path):
+    def inherits(recipe):
+        settings = Settings(source=str(tmp_path), recipe=recipe, smoke=SmokeSettings(package="a"))
+        return "inherited.pth" in script(make_smoke_plan(settings), "install")
+
+    assert (inherits("paddle"), inherits("flash-attention")) == (False, True)
 
 
 @pytest.mark.parametrize(

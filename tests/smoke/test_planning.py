@@ -11,6 +11,7 @@ from tests.standins.extension import shared_object
 from tui.config.load import load_settings
 from tui.errors import UsageError
 from tui.smoke.planning import plan_smoke
+from tui.telemetry.model import Gpus
 
 
 def plan(recipe=None, runtime=None, **smoke):
@@ -81,7 +82,15 @@ def test_a_wheel_with_compiled_modules_for_pytorch_is_an_extension(
     files = {"ops/_C.so": shared_object("", needs=links)} if links else {"ops/__init__.py": ""}
     wheel = make_wheel(tmp_path / "ops-1-py3-none-any.whl", files, requires)
 
-    assert plan(wheel=str(wheel)).recipe == recipe
+    assert plan(wheel=str(wheel), device="cpu").recipe == recipe
+
+
+def test_with_no_gpu_an_extensions_wheel_is_only_imported(tmp_path, monkeypatch):
+    monkeypatch.setattr("tui.smoke.planning.read_gpus", Gpus)
+    files = {"ops/_C.so": shared_object("", needs="libtorch_cpu.so")}
+    wheel = make_wheel(tmp_path / "ops-1-py3-none-any.whl", files)
+
+    assert plan(wheel=str(wheel)).smoke.framework == "import"
 
 
 def test_a_recipe_that_was_named_is_shown_as_chosen():

@@ -19,7 +19,7 @@ from tui.checks.facts import SYSTEM, System
 from tui.checks.fixes import word_fix
 from tui.checks.gathering import Source, gather
 from tui.checks.inspector import NoAnswerError
-from tui.checks.model import Check, Phase, Status
+from tui.checks.model import KERNELS_CHECK, Check, Phase, Status
 from tui.checks.tables import Tables, load_tables
 from tui.config.settings import Settings
 from tui.errors import StokerError, UsageError
@@ -56,7 +56,8 @@ def all_definitions(tables: Tables, needs: Needs) -> list[Definition]:
 
 
 def known_ids(plan: Plan | None = None) -> list[str]:
-    return [d.id for d in all_definitions(load_tables(), plan.needs if plan else Needs())]
+    definitions = all_definitions(load_tables(), plan.needs if plan else Needs())
+    return [*(definition.id for definition in definitions), KERNELS_CHECK]
 
 
 def validate_skips(names: Iterable[str], plan: Plan | None = None) -> None:

@@ -1,6 +1,7 @@
 """The toolkit, and its fit with the driver, the GPUs and the compiler."""
 
 import os
+import re
 import shlex
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ from tui.checks.definition import (
 from tui.checks.facts import DEFERRED, DRIVER_ACCESS, GPUS, DriverAccess, chosen_gpus, some
 from tui.checks.tables import Tables, release, version
 from tui.cuda.architectures import dotted
+from tui.smoke.ladder.compat import CONSUMER_CARDS
 from tui.telemetry.model import Gpus
 
 
@@ -255,7 +257,8 @@ def driver_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess, gpus: 
         return skipped("No driver is loaded")
     if not cuda:
         return _no_cuda(subject)
-    if access.libcuda and access.libcuda.compat and not subject.before_container:
+    takes_compat = not any(re.search(CONSUMER_CARDS, gpu.name or "") for gpu in gpus.devices)
+    if takes_compat and access.libcuda and access.libcuda.compat and not subject.before_container:
         driver = max(driver, access.libcuda.version or "", key=version)
     row = tables.cuda.get(cuda)
     floors = (tables.driver_floors.get(cuda.partition(".")[0]), row.driver if row else None)

@@ -7,6 +7,9 @@ from msgspec import Struct
 Status = Literal["pass", "warn", "fail", "skip"]
 Phase = Literal["host", "launched", "prepared"]
 
+# The one check that comes after the build: that the result holds the kernels that were asked for.
+KERNELS_CHECK = "kernels"
+
 
 class Check(Struct, frozen=True, kw_only=True):
     id: str

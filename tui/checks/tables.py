@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tui import paths, tomlfile
+from tui.cuda.contents import EMBEDDED
 
 Dotted = Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,9})*$")]
 Version = tuple[int, ...]
@@ -51,7 +52,6 @@ class Tables(Struct, frozen=True):
     cuda: dict[Annotated[str, Meta(pattern=r"^\d{1,9}\.\d{1,9}$")], CudaRelease] = {}
     # The first CUDA that compiles for each compute capability.
     capabilities: dict[Dotted, Dotted] = {}
-    embedded: tuple[Dotted, ...] = ()
     driver_floors: dict[Dotted, Dotted] = {}
     bad_pairs: tuple[BadPair, ...] = ()
     retired_mirrors: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Tables(Struct, frozen=True):
 
         Code for 8.6 also runs on 8.9, but never on another major version.
         """
-        known = {capability, *map(version, self.capabilities.keys() - self.embedded)}
+        known = {capability} | set(map(version, self.capabilities)).difference(EMBEDDED)
         older = [each for each in known if each[0] == capability[0] and each <= capability]
         return max((each for each in older if self.compiles(cuda, each)), default=None)
 
@@ -83,7 +83,6 @@ def load_tables() -> Tables:
     return Tables(
         cuda={k: v for layer in layers for k, v in layer.cuda.items()},
         capabilities={k: v for layer in layers for k, v in layer.capabilities.items()},
-        embedded=tuple(name for layer in layers for name in layer.embedded),
         driver_floors={k: v for layer in layers for k, v in layer.driver_floors.items()},
         bad_pairs=tuple(pair for layer in layers for pair in layer.bad_pairs),
         retired_mirrors=tuple(name for layer in layers for name in layer.retired_mirrors),

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from tui.cli.build import Fresh
 from tui.cli.options import Detach, Plain, RunName
-from tui.cli.options import _pairs as parse_pairs
+from tui.cli.options import parse_pairs
 from tui.cli.output import say
 
 if TYPE_CHECKING:

@@ -74,7 +74,7 @@ SHARED_PARAMETERS = [
 ]
 
 
-def _pairs(flag: str, items: list[str] | None, fallback: dict[str, str]) -> dict[str, str]:
+def parse_pairs(flag: str, items: list[str] | None, fallback: dict[str, str]) -> dict[str, str]:
     from tui.tomlfile import pasted_punctuation
 
     pairs = {}
@@ -105,8 +105,8 @@ def with_settings(command: Callable[..., None], discover: bool = True) -> Callab
         overrides = {
             parameter.name: arguments.pop(parameter.name) for parameter in SHARED_PARAMETERS
         }
-        overrides["options"] = _pairs("--set", overrides["options"], {})
-        overrides["env"] = _pairs("--env", overrides["env"], dict(os.environ))
+        overrides["options"] = parse_pairs("--set", overrides["options"], {})
+        overrides["env"] = parse_pairs("--env", overrides["env"], dict(os.environ))
         config = overrides.pop("config")
         if (origin := arguments.get("origin")) is None:
             settings = load_settings(overrides, config, discover=discover)

@@ -13,6 +13,8 @@ Capability = tuple[int, int]
 _ARCHITECTURE = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 # CUDA 13 renumbered it 11.0, and it was never in the family of 10.0 and 10.3.
 _OWN_FAMILY = (10, 1)
+# NVIDIA promises that a cubin runs on later minor versions only among desktop and server GPUs.
+EMBEDDED = ((3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (8, 8), (10, 1), (11, 0))
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -39,6 +41,8 @@ def architecture_runs_on(architecture: str, capability: Capability) -> bool:
     if not found:
         return False
     target, suffix = (int(found[2]), int(found[3])), found[4]
+    if not is_ptx(architecture) and target in EMBEDDED:
+        return capability == target
     if suffix == "a" or (suffix == "f" and _OWN_FAMILY in (target, capability)):
         return capability == target
     if is_ptx(architecture) and not suffix:

@@ -25,6 +25,7 @@ _KEYS: dict[str, tuple[object, str]] = {
     "cpus": (32, "The most CPUs for the container."),
     "network": ("host", "The container's network."),
     "pip_index": ("https://mirror.example.com/simple", "A pip mirror for the build."),
+    "git_mirrors": (["https://mirror.example.com/github"], "Mirrors of GitHub, or FROM=TO."),
     "mounts": (["/opt:/host/opt:ro"], "Host folders to mount in the container."),
     "skip_checks": (["disk-build"], "Checks whose failure does not stop a run."),
 }

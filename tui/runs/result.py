@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from tui.checks.model import KERNELS_CHECK
 from tui.checks.tables import version
 from tui.cuda.contents import Contents
 from tui.diagnosis.finding import Finding
@@ -11,8 +12,6 @@ from tui.recipes.plan import Plan
 from tui.recipes.steps import CCACHE_LOG
 from tui.runs.bench import Bench
 from tui.runs.events import CacheCounted
-
-KERNELS_CHECK = "kernels"
 
 
 def read_versions(bench: Bench) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tui.checks.checklist import run_checks
-from tui.checks.model import Check, Phase
+from tui.checks.model import KERNELS_CHECK, Check, Phase
 from tui.cuda.contents import Contents
 from tui.diagnosis import diagnose_text
 from tui.diagnosis.evidence import conclude
@@ -20,7 +20,6 @@ from tui.runs.bench import Bench
 from tui.runs.build_tree import TreeKeeper
 from tui.runs.link_install import Installation
 from tui.runs.request import Request
-from tui.runs.result import KERNELS_CHECK
 from tui.runs.wheel import keep_wheel, newest_match, write_record
 from tui.runtimes.ownership import setup_key
 from tui.runtimes.placement import LaunchProgress

@@ -1,12 +1,12 @@
 """Keeps a build's wheel on the host, with a record of how it was made."""
 
-import hashlib
 import json
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from tui import __version__, paths
+from tui.cuda.streams import sha256_of
 from tui.errors import StokerError
 from tui.recipes.plan import Plan
 from tui.runs.events import Inspected, WheelKept
@@ -25,14 +25,6 @@ def newest_match(runtime: Runtime, folder: str, pattern: str) -> str | None:
     """The latest file in the runtime that fits a glob. `folder` is taken literally."""
     answer = runtime.run([runtime.placement.python, "-I", "-c", _NEWEST_MATCH, folder, pattern])
     return json.loads(answer.stdout) if answer.ok else None
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def keep_wheel(run: RunFolder, runtime: Runtime, pattern: str) -> WheelKept:

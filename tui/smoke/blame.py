@@ -32,7 +32,7 @@ class Advice(NamedTuple):
 CAUSES = {
     "unfit": Advice(
         "The wheel does not fit",
-        "It was built for another Python, platform or CUDA, so it was not installed.",
+        "It was built for another Python, platform, CUDA or GPU, so it was not installed.",
         "Take the variant that fits, or name another interpreter with --python.",
     ),
     "not-found": Advice(

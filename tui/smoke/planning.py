@@ -15,11 +15,13 @@ from tui import host
 from tui.config.settings import Settings
 from tui.errors import UsageError
 from tui.recipes import catalog
+from tui.recipes.environments import active_python
 from tui.recipes.plan import Choice, Needs, Plan
 from tui.recipes.planner import make_smoke_plan
 from tui.smoke.ladder import adapters
 from tui.smoke.ladder.protocol import Spec
 from tui.smoke.runner import validate
+from tui.telemetry.gpus import read_gpus
 from tui.tomlfile import pasted_punctuation
 
 _RECIPE_OF_PACKAGE = {
@@ -124,7 +126,9 @@ def _infer_recipe(
     if settings.recipe:
         return None
     if distribution:
-        return _recipe_of(distribution, settings.smoke.wheel)
+        # An extension's test needs a GPU, unless the CPU is asked for. It can always be imported.
+        can_test = settings.smoke.device or not here or read_gpus().devices
+        return _recipe_of(distribution, settings.smoke.wheel if can_test else None)
     detection = catalog.detect(settings.source)
     if detection and detection.recipe.content.smoke.framework not in (None, "import"):
         return None
@@ -155,7 +159,7 @@ def _recipe_of(distribution: _Distribution, wheel: str | None) -> tuple[str, str
         return recipe, f"the package is {name}"
     if wheel and _extends_pytorch(Path(wheel)):
         return "torch-extension", f"{name} holds compiled modules and needs PyTorch"
-    return "python", f"{name} is not a framework that Stoker knows, so it is only imported"
+    return "python", f"Stoker has no test for {name} that can run here, so it is only imported"
 
 
 def _extends_pytorch(wheel: Path) -> bool:
@@ -192,9 +196,7 @@ def _ask(python: str, script: str, *arguments: str) -> list[str]:
 
 def _expected_python(modules: list[str]) -> str:
     """The user's own, unless only Stoker's has the framework."""
-    active = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
-    candidates = [*(f"{prefix}/bin/python" for prefix in active if prefix), "python3"]
-    own = next(filter(None, map(shutil.which, candidates)), sys.executable)
+    own = active_python() or sys.executable
     if modules and not _modules_in(own, modules) and _modules_in(sys.executable, modules):
         return sys.executable
     return os.path.abspath(own)

@@ -47,7 +47,7 @@ def standard_rules(torch_folder: str) -> List[str]:
         return []
     print(f"PyTorch's headers need C++{needed}. A request for an older standard is raised to it.")
     older = "|".join(f"-std=*++{each}" for each in STANDARDS[: STANDARDS.index(needed)])
-    return [f"{older}) word=${{word%??}}{needed} ;;"]
+    return [older + ") word=${word%??}" + needed + " ;;"]
 
 
 def wrapper(compiler: List[str], rules: List[str], added: List[str]) -> str:

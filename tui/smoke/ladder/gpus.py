@@ -32,7 +32,7 @@ class NvmlError(Exception):
     pass
 
 
-class _Nvml:
+class Nvml:
     def __init__(self) -> None:
         try:
             self._library = ctypes.CDLL("libnvidia-ml.so.1")
@@ -129,7 +129,7 @@ class _Nvml:
         }
 
 
-def _allowed(gpus: List[Record]) -> List[Record]:
+def allowed_gpus(gpus: List[Record]) -> List[Record]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return gpus
@@ -146,7 +146,7 @@ def _allowed(gpus: List[Record]) -> List[Record]:
 
 
 def list_gpus() -> List[Record]:
-    nvml = _Nvml()
+    nvml = Nvml()
     handles = map(nvml.device, range(nvml.number("nvmlDeviceGetCount_v2")))
     devices = {index: device for index, device in enumerate(handles) if device}
     gpus = [nvml.describe(index, device) for index, device in devices.items()]
@@ -158,13 +158,13 @@ def list_gpus() -> List[Record]:
             for other in gpus
             if other is not gpu and nvml.lacks_p2p(devices[gpu["index"]], devices[other["index"]])
         ]
-    return _allowed(gpus)
+    return allowed_gpus(gpus)
 
 
 def driver_cuda() -> str:
     """The newest CUDA that the driver supports, such as `12.4`; empty where there is no driver."""
     try:
-        version = _Nvml().number("nvmlSystemGetCudaDriverVersion")
+        version = Nvml().number("nvmlSystemGetCudaDriverVersion")
     except NvmlError:
         return ""
     return f"{version // 1000}.{version % 1000 // 10}" if version else ""

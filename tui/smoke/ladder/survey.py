@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from typing import Optional
 
-from .gpus import NvmlError, _allowed, _Nvml, driver_cuda
+from .gpus import NvmlError, allowed_gpus, Nvml, driver_cuda
 from .protocol import Record, tell
 
 _DRIVER_PATIENCE_S = 60
@@ -25,7 +25,7 @@ def _glibc() -> str:
 def _describe_gpus() -> Record:
     """The compute capabilities of the GPUs that CUDA may use from here."""
     try:
-        nvml = _Nvml()
+        nvml = Nvml()
         gpus = []
         for index in range(nvml.number("nvmlDeviceGetCount_v2")):
             device, major, minor = nvml.device(index), ctypes.c_int(), ctypes.c_int()
@@ -33,7 +33,7 @@ def _describe_gpus() -> Record:
             if device and not nvml.status("nvmlDeviceGetCudaComputeCapability", device, *parts):
                 uuid = nvml.label("nvmlDeviceGetUUID", device)
                 gpus.append({"index": index, "uuid": uuid, "number": [major.value, minor.value]})
-        return {"capabilities": [gpu["number"] for gpu in _allowed(gpus)]}
+        return {"capabilities": [gpu["number"] for gpu in allowed_gpus(gpus)]}
     except NvmlError:
         return {}
 

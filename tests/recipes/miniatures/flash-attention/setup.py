@@ -20,6 +20,7 @@ class Wheel(bdist_wheel):
         subprocess.check_call(["ninja", "-f", "kernels.ninja", "-j", os.environ["MAX_JOBS"]])
         architectures = os.environ.get("FLASH_ATTN_CUDA_ARCHS", "80;90;100;110;120")
         facts = ["origin=compiled", f"architectures={architectures}", f"torch={torch.__version__}"]
+        facts.append(f"kernels={architectures}")
         pack(self.dist_dir, "flash_attn", "flash_attn", "build/libanswer.so", *facts)
 
 

@@ -10,5 +10,5 @@ setup(
     version="1.0",
     packages=["torch"],
     package_dir={"": "build/staged"},
-    package_data={"torch": ["*.so", "*.json"]},
+    package_data={"torch": ["*.so", "*.json", "*.fatbin"]},
 )

@@ -5,6 +5,14 @@ if(NOT EXISTS ${CMAKE_SOURCE_DIR}/third_party/gloo/README)
   message(FATAL_ERROR "third_party/gloo was not fetched")
 endif()
 
+if("$ENV{USE_CUDA}")
+  set(flags $ENV{TORCH_CUDA_ARCH_LIST})
+  list(TRANSFORM flags REPLACE "(.*)\\.(.)" "-gencode=arch=compute_\\1\\2,code=sm_\\1\\2")
+  file(WRITE ${CMAKE_BINARY_DIR}/kernel.cu "__global__ void clear(float* v) { v[0] = 0; }")
+  add_custom_target(kernel ALL nvcc --fatbin ${flags} kernel.cu)
+  install(FILES ${CMAKE_BINARY_DIR}/kernel.fatbin DESTINATION torch)
+endif()
+
 add_library(answer SHARED answer.c)
 file(WRITE ${CMAKE_BINARY_DIR}/built_with.json "{
   \"cuda\": \"$ENV{USE_CUDA}\", \"architectures\": \"$ENV{TORCH_CUDA_ARCH_LIST}\",

@@ -13,5 +13,5 @@ shell(
     out = "build_pip_package",
     command = """echo "'$PYTHON_BIN_PATH' pack.py \\"\\$1\\" tensorflow tensorflow \\
         bazel-bin/tensorflow/tools/pip_package/libanswer.so \\
-        cuda=$TF_NEED_CUDA architectures=$CAPABILITIES" > $1""",
+        cuda=$TF_NEED_CUDA architectures=$CAPABILITIES kernels=$CAPABILITIES" > $1""",
 )

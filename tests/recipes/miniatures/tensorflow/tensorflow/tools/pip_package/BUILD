@@ -12,8 +12,9 @@ shell(
     name = "wheel",
     srcs = ["//:pack.py", ":library", "//:package.py"],
     out = "wheel_house",
-    command = "python3 $2 $1 %s tensorflow $3 %s" % (
+    command = "python3 $2 $1 %s tensorflow $3 kernels=%s %s" % (
         VALUES["WHEEL_NAME"],
+        VALUES["HERMETIC_CUDA_COMPUTE_CAPABILITIES"],
         " ".join(["%s=%s" % item for item in VALUES.items()]),
     ),
     folder = True,

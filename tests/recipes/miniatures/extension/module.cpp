@@ -1,0 +1,3 @@
+#include <torch.h>
+
+extern "C" int answer() { return 42; }

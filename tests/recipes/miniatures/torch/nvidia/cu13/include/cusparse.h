@@ -1,0 +1,1 @@
+// pip puts the headers of CUDA's libraries beside PyTorch.

@@ -1,0 +1,1 @@
+set_target_properties(torch PROPERTIES CXX_STANDARD 20)
