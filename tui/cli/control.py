@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tui.cli.build import Fresh
-from tui.cli.options import Detach, Plain, RunName
-from tui.cli.options import parse_pairs
+from tui.cli.options import Detach, Plain, RunName, parse_pairs
 from tui.cli.output import say
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from typing import Optional
 
-from .gpus import NvmlError, allowed_gpus, Nvml, driver_cuda
+from .gpus import Nvml, NvmlError, allowed_gpus, driver_cuda
 from .protocol import Record, tell
 
 _DRIVER_PATIENCE_S = 60
