@@ -4,6 +4,7 @@ import pytest
 
 from tests.rig.docker import docker_daemon, docker_engine  # noqa: F401
 from tests.rig.project import Project, end_live_runs
+from tui.base import secrets
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +17,7 @@ def stoker_home(tmp_path_factory, monkeypatch):
     for variable in ("DOCKER_HOST", "CONTAINER_HOST"):
         monkeypatch.setenv(variable, "unix:///tmp/stoker-tests-have-no-engine.sock")
     monkeypatch.setenv("KUBECONFIG", str(home / "kubeconfig"))
+    secrets.forget_registered()
     return home / "state"
 
 

@@ -28,9 +28,9 @@ python3 -m pip show pip setuptools protobuf; git submodule status; df . /tmp /de
 """
 PLAIN_COMMAND = """
 import sys, time
-import tui.config.load, tui.host, tui.runtimes.base
+import tui.config.load, tui.base.host, tui.runtimes.base
 from tui.config.settings import Settings
-from tui.recipes.plan import Plan
+from tui.model.plan import Plan
 start = time.perf_counter()
 from tui.checks.checklist import run_checks
 run_checks(Settings(source="."), Plan(recipe="command", source=sys.argv[1]), "host")

@@ -25,9 +25,9 @@ from tests.console.staged import StagedRun
 from tests.rig import ROOT, TOOLS
 from tests.rig.cli import detach, folder, wait_for_end
 from tests.standins import nvml
+from tui.base.secrets import Masker
 from tui.runs import events
 from tui.runs.recorder import Recorder
-from tui.secrets import Masker
 
 STOKER = Path(sys.executable).with_name("stoker")
 PEERS = {"tl": "toolong==1.5.0", "nvitop": "nvitop==1.7.0"}

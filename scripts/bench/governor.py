@@ -22,7 +22,7 @@ import governor_simulator as simulator
 from governor_model import CAP_MIB, SHAPES, SLOTS, floor_s, units_of, write_model
 from governor_trial import run, stoker
 
-from tui.agent.cpus import usable_cpus
+from tui.inside.linux.cpus import usable_cpus
 
 NEIGHBOUR_SHARE = 0.4
 # It waits for half of the objects, takes its memory at once, and keeps it to the end.

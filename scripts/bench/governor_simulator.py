@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from governor_model import SHAPES, units_of
 
-from tui.agent import tools
-from tui.agent.budget import reading_under
-from tui.agent.forecast import Forecaster
-from tui.agent.job import Job, likeness
-from tui.agent.ledger import Ledger
-from tui.agent.scheduler import Scheduler
+from tui.inside.governor import build_tools
+from tui.inside.governor.budget import reading_under
+from tui.inside.governor.forecast import Forecaster
+from tui.inside.governor.job import Job, likeness
+from tui.inside.governor.ledger import Ledger
+from tui.inside.governor.scheduler import Scheduler
 
 MIB = 1 << 20
 # How long a newborn runs before it is noticed, while memory is short.
@@ -177,7 +177,7 @@ def best_fixed(build):
 def simulate(build, forecaster, trace=None):
     """Returns the seconds taken, and the jobs that were evicted and that the kernel killed."""
     ledger, scheduler = Ledger(forecaster), Scheduler(forecaster)
-    width = tools.width_for(build.slots, build.slots)
+    width = build_tools.width_for(build.slots, build.slots)
     pending, processes, lost = deque(build.tasks), [], []
     now = neighbour = evicted = killed = 0
     while pending or processes or lost:

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from tui import paths
+from tui.base import paths
+from tui.base.secrets import Masker
 from tui.runs import catalog, events
 from tui.runs.recorder import Recorder
-from tui.secrets import Masker
 
 STOKER = [sys.executable, "-m", "tui"]
 STARTS_WITHIN_S = 2

@@ -1,8 +1,8 @@
 """The table of checks in docs/checks.md."""
 
 from tui.checks.checklist import all_definitions
-from tui.checks.tables import load_tables
-from tui.recipes.plan import Needs
+from tui.cuda.tables import load_tables
+from tui.model.plan import Needs
 
 PLACES = {"host": "host", "build": "build", "both": "host, build", "source": "checkout"}
 

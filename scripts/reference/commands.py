@@ -3,7 +3,7 @@
 from typer.main import get_command
 
 from tui.cli.main import make_app
-from tui.cli.options import SHARED_PARAMETERS
+from tui.cli.options import shared_parameters
 
 
 def _usage(parameter) -> str:
@@ -19,7 +19,7 @@ def _row(*cells: str) -> str:
 
 def render() -> str:
     commands = get_command(make_app()).commands
-    shared = {parameter.name for parameter in SHARED_PARAMETERS}
+    shared = {parameter.name for parameter in shared_parameters()}
     lines = ["| Command or flag | Does |", "|---|---|"]
     for name, command in commands.items():
         takes_shared = shared <= {parameter.name for parameter in command.params}

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tui.checks.definition import Subject
-from tui.checks.tables import load_tables
 from tui.config.settings import Settings
-from tui.recipes.plan import Needs, Plan
+from tui.cuda.tables import load_tables
+from tui.model.plan import Needs, Plan
 
 
 @dataclass

@@ -2,7 +2,7 @@ from tests.checks.cases import case
 from tui.checks.cuda import Compiler, Nvcc, Toolkit
 from tui.checks.facts import DriverAccess, Library
 from tui.checks.libraries import Header, Installation
-from tui.recipes.plan import CudaRange
+from tui.model.plan import CudaRange
 from tui.telemetry.model import Gpu, Gpus
 
 LAUNCHED = {"plan": {"runtime": "docker"}, "phase": "launched"}

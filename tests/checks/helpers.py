@@ -5,7 +5,7 @@ import subprocess
 from tests.rig.cli import stoker
 from tui.checks.checklist import run_checks
 from tui.config.settings import Settings
-from tui.recipes.plan import Needs, Plan
+from tui.model.plan import Needs, Plan
 from tui.runtimes.local import LocalRuntime
 
 

@@ -2,9 +2,9 @@ from functools import partial
 
 from tests.checks.cases import case
 from tui.checks.source import LineEndings, Ownership, Submodules
-from tui.checks.tables import load_tables
 from tui.checks.tools import SURVEYED_MODULES, Program, Python
-from tui.recipes.plan import Step
+from tui.cuda.tables import load_tables
+from tui.model.plan import Step
 
 python = partial(Python, path="/usr/bin/python3", version="3.10.12")
 FETCHES = {"submodules": True, "from_setup": ("submodules",)}

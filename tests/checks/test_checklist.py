@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from tests.checks.helpers import checked, launched, plan_for, put_first, write
 from tests.rig import ROOT, require_tool, wait_for
-from tui import paths
+from tui.base import paths
+from tui.base.errors import UsageError
 from tui.checks import machine
 from tui.checks.checklist import known_ids, run_checks, validate_skips
 from tui.checks.definition import Group, Inspection, Probe, passed
-from tui.checks.tables import load_tables
 from tui.config.settings import Settings
-from tui.errors import UsageError
+from tui.cuda.tables import load_tables
 from tui.runtimes.local import LocalRuntime
 
 
@@ -167,7 +167,7 @@ def test_a_plain_command_is_checked_lightly(checkout):
 import sys
 from tui.checks.checklist import run_checks
 from tui.config.settings import Settings
-from tui.recipes.plan import Plan
+from tui.model.plan import Plan
 source = {str(checkout)!r}
 rows = run_checks(Settings(source=source), Plan(recipe="command", source=source), "host")
 print(*{{row.group for row in rows}}, *{{"docker", "pynvml", "requests"}} & set(sys.modules))

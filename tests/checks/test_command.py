@@ -12,7 +12,7 @@ from tests.standins import nvml
 from tui.checks.definition import Fix
 from tui.checks.facts import System
 from tui.checks.fixes import fix_script, word_fix
-from tui.checks.model import Check
+from tui.model.check import Check
 
 
 @pytest.fixture

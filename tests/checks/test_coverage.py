@@ -9,8 +9,8 @@ from tests.rig import ROOT
 from tui.checks.checklist import all_definitions
 from tui.checks.facts import System
 from tui.checks.fixes import word_fix
-from tui.checks.tables import load_tables
-from tui.recipes.plan import Needs
+from tui.cuda.tables import load_tables
+from tui.model.plan import Needs
 
 CASES = [
     each

@@ -126,7 +126,7 @@ from tests.checks.helpers import checked, plan_for
 from tui.checks.definition import Subject
 from tui.checks.facts import System
 from tui.checks.machine import Login
-from tui.checks.tables import load_tables
+from tui.cuda.tables import load_tables
 from tui.config.settings import Settings
 subject = Subject(Settings(source="/"), plan_for("/", "docker"), load_tables())
 tui.checks.docker.ENGINE.gather(subject)

@@ -14,11 +14,11 @@ from tui.checks import cuda, driver, libraries, source
 from tui.checks.engine import read_gpu_support
 from tui.checks.facts import DriverAccess, System
 from tui.checks.machine import Login, read_processors
-from tui.checks.probes import driver as driver_probes
-from tui.checks.probes import libraries as library_probes
-from tui.checks.probes import machine, toolkit, tools
-from tui.checks.probes import source as source_probes
-from tui.checks.probes.place import Place
+from tui.inside.probes import driver as driver_probes
+from tui.inside.probes import libraries as library_probes
+from tui.inside.probes import machine, toolkit, tools
+from tui.inside.probes import source as source_probes
+from tui.inside.probes.place import Place
 from tui.runtimes.docker.engine import Endpoint
 
 KERNEL = os.uname().release

@@ -6,10 +6,10 @@ import pytest
 from msgspec import inspect
 
 from tests.rig import ROOT
-from tui import paths, tomlfile
+from tui.base import paths, tomlfile
+from tui.base.errors import UsageError
 from tui.config.load import load_settings
 from tui.config.settings import Mount, Settings
-from tui.errors import UsageError
 
 CLEAN = 'jobs = 96\nmemory = "64G"\ngpus = "0,1"\nruntime = "docker"\n[smoke]\ndevice = "cpu"\n'
 UUID = "GPU-8a1f0c3e-11aa-22bb-33cc-445566778899"
@@ -152,15 +152,14 @@ def test_another_tools_config_is_left_alone(content, checkout):
 
 def test_a_config_toml_of_ours_is_read_and_its_mistakes_reported():
     assert load("jobs = 4", name="config.toml").jobs == 4
-    for content in ("stoker = 1\njbos = 4", "stoker = 1\njobs = ", "jbos = 4"):
+    for content in ("stoker = 1\njbos = 4", "stoker = 1\njobs = ", "jobs = -1"):
         with pytest.raises(UsageError, match=r"config\.toml:"):
             load(content, name="config.toml")
 
 
 def test_the_example_config_shows_every_key_and_each_is_valid(checkout, monkeypatch):
     monkeypatch.setenv("HOME", str(checkout))
-    for folder in ("src/Paddle", "datasets"):
-        (checkout / folder).mkdir(parents=True)
+    (checkout / "src/Paddle").mkdir(parents=True)
     example = (ROOT / "config.toml").read_text()
     defaults = msgspec.structs.replace(load(example), config_files=())
     assert defaults == Settings(source=str(checkout))

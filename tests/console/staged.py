@@ -8,18 +8,18 @@ import os
 
 import msgspec
 
-from tui import paths
-from tui.checks.model import Check
+from tui.base import locks, paths
 from tui.config.settings import Settings
 from tui.diagnosis import diagnose_file
-from tui.recipes.plan import STAGES, Choice, Plan, SmokeTest
-from tui.runs import events, locks
+from tui.model.check import Check
+from tui.model.governor import Controls, GovernorStatus, Job, Target
+from tui.model.placement import Placement
+from tui.model.plan import STAGES, Choice, Plan, SmokeTest
+from tui.model.smoke import Bandwidth, Rank, Rung, SmokeReport
+from tui.runs import events
 from tui.runs.folder import RunFolder
-from tui.runs.governing import Controls, Governing, Job, Target
 from tui.runs.request import Request
 from tui.runs.state import Live
-from tui.runtimes.placement import Placement
-from tui.smoke.model import Bandwidth, Rank, Rung, SmokeReport
 from tui.telemetry import model
 
 GIB = 1 << 30
@@ -113,7 +113,7 @@ class StagedRun:
             )
             for n in (64, 96, 128)
         ]
-        governing = Governing(
+        governing = GovernorStatus(
             limit=96,
             running=65,
             held=31,

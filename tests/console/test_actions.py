@@ -9,15 +9,14 @@ from textual.events import MouseScrollDown
 from tests.console import staged
 from tests.console.driving import LARGE, attached, driving, viewing
 from tests.rig.cli import detach, folder
-from tui import paths
+from tui.base import paths
 from tui.config.load import load_settings
 from tui.console.actions import ACTIONS
 from tui.console.boards.form import FormBoard
 from tui.console.boards.run import RunBoard
 from tui.console.boards.top import TopBoard
-from tui.diagnosis.finding import Finding
-from tui.reports import public
-from tui.runs import events
+from tui.model.finding import Finding
+from tui.runs import events, public
 from tui.runs.catalog import list_runs
 
 

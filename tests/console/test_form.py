@@ -6,7 +6,7 @@ from tests.console.driving import LARGE, driving
 from tui.config.load import load_settings
 from tui.config.settings import Mount, Settings
 from tui.console.boards.form import FormBoard
-from tui.console.fields import fields_for, option_field
+from tui.console.fields import OptionField, fields_for
 from tui.runs.catalog import list_runs
 
 
@@ -42,10 +42,12 @@ async def test_each_runtime_has_its_fields_and_its_equivalent(tmp_path, monitor)
         await edit(console, "pip index", "https://me:hunter2@mirror.invalid/simple")
         await console.sees("https://***@mirror")
         await edit(console, "Runtime", "LXD")
-        await console.sees("CUDA folder", "lxc ")
+        await console.sees("CUDA folder", "Network", "lxc ")
         await console.press("right")
         await console.sees("Namespace", "apiVersion")
-        assert "/dev/shm" not in [field.label for field in console.board.draft.fields]
+        labels = {field.label for field in console.board.draft.fields}
+        assert labels >= {"Container", "Mounts", "/dev/shm"}
+        assert not labels & {"GPU mode", "Network", "Dockerfile"}
         assert "hunter2" not in console.text() + console.board.draft.equivalent
 
 
@@ -86,5 +88,5 @@ def test_a_wrong_value_is_refused_with_the_reason(label, text, reason):
 
 def test_a_secret_option_is_not_shown():
     assert (
-        option_field("token", "", ()).given(Settings(source="", options={"token": "abc"})) == "***"
+        OptionField("token", "", ()).given(Settings(source="", options={"token": "abc"})) == "***"
     )

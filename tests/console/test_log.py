@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.console.driving import viewing
 from tests.console.tmux import Tmux
 from tests.rig.cli import stoker
-from tui import paths
+from tui.base import paths
 from tui.console.log import file as log_file
 from tui.console.log.file import LogFile
 from tui.console.log.index import LogIndex

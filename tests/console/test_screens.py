@@ -11,8 +11,8 @@ from tests.console import staged
 from tests.console.driving import LARGE, attached, driving
 from tui.config.settings import NotifySettings, Settings
 from tui.console.boards.top import TopBoard
+from tui.model.placement import LaunchProgress, Layer
 from tui.runs import events
-from tui.runtimes.placement import LaunchProgress, Layer
 from tui.telemetry import model
 
 SCREENS = {

@@ -14,9 +14,9 @@ import pytest
 
 from tests.cuda.building import KERNEL, SHARED, library, nvcc, wheel
 from tests.rig import require_program, require_tool
+from tui.base.errors import UsageError
 from tui.cuda.contents import Framework
 from tui.cuda.inspection import inspect_file
-from tui.errors import UsageError
 
 TARGETS = ("sm_80", "compute_80", "sm_90a", "sm_100f", "compute_100f")
 

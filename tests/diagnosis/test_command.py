@@ -9,9 +9,9 @@ import pytest
 
 from tests.rig import ROOT
 from tests.rig.cli import stoker
+from tui.base.errors import UsageError
 from tui.diagnosis import diagnose_text
 from tui.diagnosis.rules import check_user_rules
-from tui.errors import UsageError
 
 LICENCE = """
 [[rule]]
@@ -51,7 +51,7 @@ def test_a_wrong_path_gets_one_message(name, message, tmp_path):
 
 
 def test_showing_findings_does_not_load_the_matcher():
-    code = "import sys, tui.diagnosis.finding; sys.exit('hyperscan' in sys.modules)"
+    code = "import sys, tui.model.finding; sys.exit('hyperscan' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 

@@ -9,11 +9,11 @@ import pytest
 from tests.rig import require_program
 from tui.diagnosis import diagnose_text
 from tui.diagnosis.evidence import conclude
-from tui.runs.governing import Governing, StepResult, Target
+from tui.model.governor import GovernorStatus, StepResult, Target
 
 GIB = 1 << 30
 KILLED = "ok\ng++: fatal error: Killed signal terminated program cc1plus\nmake: *** [a] Error 1\n"
-WIDE = Governing(limit=32, budget_bytes=60 * GIB, limit_bytes=64 * GIB)
+WIDE = GovernorStatus(limit=32, budget_bytes=60 * GIB, limit_bytes=64 * GIB)
 
 
 def read_matching(pattern):

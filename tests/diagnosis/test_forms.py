@@ -12,11 +12,11 @@ import msgspec
 import pytest
 
 from tests.rig import ROOT, require_program
+from tui.base.errors import UsageError
 from tui.diagnosis import diagnose_file, diagnose_text
-from tui.diagnosis.finding import Finding
+from tui.diagnosis.parallel import SMALLEST_PART_BYTES
 from tui.diagnosis.rules import builtin_rules
-from tui.diagnosis.skimming import SMALLEST_PART_BYTES
-from tui.errors import UsageError
+from tui.model.finding import Finding
 
 EXAMPLES = [example for rule in builtin_rules() for example in rule.examples]
 LOG = "正在构建 ops.o\nok\nld: 最后的链结失败: 设备上没有空间\nmake: *** [all] 错误 2\n"

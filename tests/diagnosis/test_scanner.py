@@ -108,8 +108,8 @@ def test_a_findings_text_holds_no_secret_and_no_escape(monkeypatch):
 
 @pytest.mark.parametrize("before", [0, 5000, BLOCK_BYTES - 30, 3 * BLOCK_BYTES - 4200])
 def test_one_enormous_line(before):
-    harmless = "a.cc:1:2: warning: unused " + "x" * 1000
-    log = f"ok\n{harmless}{'x' * before} {KILLED.strip()} {'y' * BLOCK_BYTES}\n"
+    warning = "a.cc:1:2: warning: unused " + "x" * 1000
+    log = f"ok\n{warning}{'x' * before} {KILLED.strip()} {'y' * BLOCK_BYTES}\n"
     [found] = diagnose_text(log)
     assert (found.cause, found.line, found.count) == ("oom", 2, 1)
     assert KILLED.strip() in found.text and len(found.text) < 500

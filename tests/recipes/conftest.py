@@ -8,7 +8,7 @@ import pytest
 from tests.recipes.trees import MINIATURES
 from tests.rig import require_program, require_tool
 from tests.rig.docker import docker_daemon, docker_engine  # noqa: F401
-from tui import paths
+from tui.base import paths
 from tui.telemetry import gpus
 from tui.telemetry.model import Gpu, Gpus
 

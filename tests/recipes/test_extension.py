@@ -12,8 +12,8 @@ import pytest
 from tests.recipes.trees import build_framework, checkout, plan_for, script
 from tests.rig import require, require_program, require_tool
 from tests.rig.cli import status, stoker
+from tui.base.errors import UsageError
 from tui.config.settings import Settings
-from tui.errors import UsageError
 from tui.recipes.planner import make_plan
 
 SM_80 = ("--set", "TORCH_CUDA_ARCH_LIST=80")

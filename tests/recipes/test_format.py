@@ -4,7 +4,7 @@ import pytest
 
 from tests.recipes.trees import plan_for, run_steps, script
 from tests.rig.cli import stoker
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 from tui.recipes import catalog
 
 MINIMAL = '[steps]\nbuild = "echo built"\n'

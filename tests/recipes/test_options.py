@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.recipes.trees import AWKWARD, plan_for, run_steps, script
 from tests.rig.cli import stoker
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 
 
 def cmake_line(tmp_path, **options):

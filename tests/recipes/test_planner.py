@@ -3,8 +3,8 @@
 import pytest
 
 from tests.recipes.trees import checkout, plan_for, script
+from tui.base.errors import UsageError
 from tui.config.settings import Mount, Settings, SmokeSettings
-from tui.errors import UsageError
 from tui.recipes import catalog
 from tui.recipes.hardware import image_cuda
 from tui.recipes.planner import make_smoke_plan

@@ -4,17 +4,17 @@ import math
 
 import msgspec
 
-from tui import paths
-from tui.checks.model import Check
+from tui.base import paths
 from tui.config.settings import Settings
-from tui.diagnosis.finding import Finding
-from tui.recipes.plan import STAGES, Plan, Step
+from tui.model.check import Check
+from tui.model.finding import Finding
+from tui.model.governor import Controls, Target
+from tui.model.placement import Placement
+from tui.model.plan import STAGES, Plan, Step
+from tui.model.smoke import Bandwidth, Rank, Rung, SmokeReport
 from tui.runs import events
 from tui.runs.folder import RunFolder
-from tui.runs.governing import Controls, Target
 from tui.runs.request import Request
-from tui.runtimes.placement import Placement
-from tui.smoke.model import Bandwidth, Rank, Rung, SmokeReport
 
 GIB = 1 << 30
 AWKWARD = "<img src=x onerror=alert(1)></pre>``` | [a](b) {{ 7*7 }} @all 模型"

@@ -8,9 +8,9 @@ from markdown_it import MarkdownIt
 from tests.reports.recorded import AWKWARD, PEAK, write_run
 from tests.rig import require
 from tests.rig.cli import stoker
+from tui.base.text import format_size
 from tui.reports import timeline
 from tui.runs import events
-from tui.text import format_size
 
 SECRET = {"HF_TOKEN": "from-the-environment"}
 

@@ -84,7 +84,7 @@ def test_metrics_once(machine):
 
 
 def test_metrics_are_served_on_loopback_until_interrupted(machine):
-    from tui.reports import public
+    from tui.runs import public
     from tui.runs.state import RunState
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

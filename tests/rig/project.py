@@ -73,7 +73,9 @@ class Project:
             steps = self.processes()
             with contextlib.suppress(psutil.NoSuchProcess):
                 parents = (process.parent() for process in steps)
-                return next((p for p in parents if p and ".pyz" in " ".join(p.cmdline())), None)
+                return next(
+                    (p for p in parents if p and "agent.main" in " ".join(p.cmdline())), None
+                )
 
         return wait_for(parent_of_step, "the agent")
 

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.rig.cli import detach, folder, status, stoker
+from tui.base.secrets import Masker
 from tui.runs import control, events
 from tui.runs.folder import RunFolder
 from tui.runs.recorder import Recorder
-from tui.secrets import Masker
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 seeded = settings(

@@ -9,7 +9,7 @@ from tests.rig.cli import COMMAND, environment
 from tests.rig.engines import USER_ID
 from tui import runtimes
 from tui.config.settings import Settings
-from tui.recipes.plan import Plan
+from tui.model.plan import Plan
 
 AWKWARD_NAME = "-a b, 'c' \"d\": $(touch x) 源码"
 

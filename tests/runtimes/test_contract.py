@@ -11,8 +11,8 @@ import pytest
 from tests.rig import wait_for
 from tests.rig.cli import detach, folder, status, stoker, wait_for_end
 from tests.runtimes.support import AWKWARD_NAME, launch, make_runtime, output, project
-from tui import host
-from tui.errors import StokerError
+from tui.base import host
+from tui.base.errors import StokerError
 
 # Each job notes its pid, and works until it is told to finish.
 MAKEFILE = """

@@ -24,8 +24,8 @@ from tests.runtimes.support import (
     output,
     project,
 )
+from tui.base.errors import StokerError, UsageError
 from tui.config.settings import DockerSettings, Mount
-from tui.errors import StokerError, UsageError
 from tui.runtimes import ownership
 
 

@@ -9,12 +9,12 @@ import pytest
 from tests.rig import wait_for
 from tests.rig.cli import detach, folder, status, stoker, wait_for_end
 from tests.runtimes.support import AWKWARD_NAME, launch, make_runtime, output, project
+from tui.base.errors import StokerError
 from tui.config.settings import KubernetesSettings, Mount
+from tui.console.run_monitor import monitor_for
 from tui.diagnosis import diagnose_text
-from tui.errors import StokerError
+from tui.model.placement import Placement
 from tui.runtimes.kubernetes.manifests import build_pod
-from tui.runtimes.placement import Placement
-from tui.telemetry.monitor import Monitor
 
 IMAGE = "127.0.0.1:5000/image:1"
 FLAGS = ("--runtime", "kubernetes", "--image", IMAGE)
@@ -226,7 +226,7 @@ def test_the_panes_read_the_pod_and_an_eviction_is_a_finding(kubernetes_engine, 
     run = folder(run_id)
     wait_for(lambda: "old" in run.log_path.read_text().split(), "the step", 120)
     pod = run.state().placement.container
-    with contextlib.closing(Monitor.for_run(run).start()) as monitor:
+    with contextlib.closing(monitor_for(run).start()) as monitor:
         wait_for(lambda: monitor.snapshot().memory.limit_bytes == 1 << 30, "the pod's limit")
     # A finalizer keeps the pod's record until Stoker has read it.
     cluster.kubectl("patch", "pod", pod, "--patch", '{"metadata": {"finalizers": ["test/keep"]}}')

@@ -19,8 +19,8 @@ from tests.runtimes.support import (
     output,
     project,
 )
+from tui.base.errors import StokerError
 from tui.config.settings import LxdSettings, Mount
-from tui.errors import StokerError
 from tui.runtimes.lxd import specification
 from tui.telemetry.model import Gpu
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rig.podman import running_rootless_podman
 from tests.runtimes.support import USER_ID, User, launch, make_runtime, output, project
-from tui.errors import StokerError
+from tui.base.errors import StokerError
 
 pytestmark = pytest.mark.heavy
 

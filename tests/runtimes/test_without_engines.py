@@ -150,7 +150,7 @@ def test_git_trusts_each_submodule_by_name(tmp_path):
     assert listed.decode().splitlines() == ["*", *(f'/a "b\\{path}' for path in below)]
 
 
-def test_errands_run_on_python_3_6_in_an_ascii_locale(tmp_path, monkeypatch):
+def test_container_operations_run_on_python_3_6_in_an_ascii_locale(tmp_path, monkeypatch):
     python = str(require_tool("py36/bin/python"))
     monkeypatch.setattr(layout, "BASE", str(tmp_path / "base"))
     source = project(tmp_path, "源码")

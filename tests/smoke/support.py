@@ -47,8 +47,9 @@ def survivors(run_id):
     """The processes of a run's ladder."""
     return [
         process
-        for process in psutil.process_iter(["cmdline"])
-        if any(run_id in word and "stoker_ladder" in word for word in process.info["cmdline"] or ())
+        for process in psutil.process_iter(["cmdline", "environ"])
+        if any(word.startswith("ladder.") for word in process.info["cmdline"] or ())
+        and (process.info["environ"] or {}).get("STOKER_MARKER", "").startswith(run_id)
     ]
 
 

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
+from tui.inside.ladder.rungs import bus_gb_per_s
 from tui.smoke.climb import Gpu
-from tui.smoke.ladder.rungs import bus_gb_per_s
 from tui.smoke.links import slowest_link
 
 

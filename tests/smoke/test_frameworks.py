@@ -122,8 +122,8 @@ def test_a_pytorch_that_lacks_a_part_fails(name, cause, words):
 
 NCCL_CHECK = """
 import ctypes, sys, torch.cuda.nccl
-from tui.smoke.ladder.adapters.pytorch import PyTorch
-from tui.smoke.ladder.protocol import Spec
+from tui.inside.ladder.adapters.pytorch import PyTorch
+from tui.inside.ladder.protocol import Spec
 
 torch.distributed.is_nccl_available = lambda: True
 torch.cuda.nccl.version = lambda: (2, 19, 3)
@@ -147,8 +147,8 @@ def test_pytorch_reports_the_nccl_that_is_loaded(libnccl, libcuda):
 
 KERNEL_CHECK = """
 import torch
-from tui.smoke.ladder.adapters.extension import FlashAttention
-from tui.smoke.ladder.protocol import Failure, Spec
+from tui.inside.ladder.adapters.extension import FlashAttention
+from tui.inside.ladder.protocol import Failure, Spec
 
 def attention(q, k, v, causal):
     heads_first = (x.transpose(1, 2) for x in (q, k, v))

@@ -5,9 +5,9 @@ from types import SimpleNamespace as Bag
 
 import pytest
 
+from tui.inside.ladder.protocol import RECORD_PREFIX, Spec
 from tui.smoke import gpu_names, verdict
 from tui.smoke.climb import Climb
-from tui.smoke.ladder.protocol import RECORD_PREFIX, Spec
 from tui.telemetry.model import Gpu, Gpus
 
 INSIDE = [

@@ -12,9 +12,9 @@ from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.smoke.support import configure, smoke
 from tests.standins import nvml
 from tests.standins.nccl import build_cuda
-from tui.smoke.ladder import gpus as survey
-from tui.smoke.ladder.compat import DROP_OUTDATED
-from tui.smoke.ladder.protocol import role_command
+from tui.inside.ladder import gpus as survey
+from tui.inside.ladder.compat import DROP_OUTDATED
+from tui.inside.ladder.protocol import role_command
 
 # So slow that the stand-in's bandwidth is plenty, however loaded this machine is.
 NARROW = {"nvlinks": 0, "pcie_generation": 1, "pcie_width": 1}

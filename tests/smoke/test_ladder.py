@@ -1,6 +1,5 @@
 """The ladder with real ranks, on the demo library."""
 
-import subprocess
 import time
 import zipfile
 from pathlib import Path
@@ -11,7 +10,6 @@ from tests.rig import ROOT, wait_for
 from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.smoke.support import configure, fault, rank_is_stuck, smoke, survivors
 from tui.runs import control, events
-from tui.smoke.scripts import script_files
 
 
 def test_three_ranks_train_and_the_environment_is_left_untouched(demo):
@@ -137,12 +135,3 @@ def test_with_no_gpu_it_fails_and_says_why(demo, tmp_path):
     assert (outcome["passed"], outcome["device"], outcome["ranks"]) == (False, "gpu", 0)
     assert outcome.causes[0] == "smoke-no-gpu"
     assert "--device cpu" in outcome["findings"][0]["fix"]
-
-
-def test_every_script_loads_on_the_oldest_python(old_python, tmp_path):
-    for name, source in script_files().items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(source.read_bytes())
-    modules = [name.removesuffix(".py").replace("/", ".") for name in script_files()]
-    program = f"import sys; sys.path.insert(0, '.'); import {', '.join(modules)}"
-    subprocess.run([old_python, "-I", "-S", "-c", program], check=True)

@@ -7,9 +7,9 @@ import pytest
 
 from tests.rig import require_tool
 from tests.standins.nccl import compile_against_headers
-from tui.smoke.ladder import native
-from tui.smoke.ladder.adapters.base import format_nccl_version
-from tui.smoke.ladder.libnccl import read_banner
+from tui.inside.ladder import native
+from tui.inside.ladder.adapters.base import format_nccl_version
+from tui.inside.ladder.libnccl import read_banner
 
 POINTER_CLASS, RECORD_CLASS = 5, 12
 

@@ -11,8 +11,8 @@ import pytest
 from tests.rig.cli import stoker
 from tests.smoke.support import make_environment, make_wheel, only_from, outcome_of, smoke
 from tests.standins import nccl
-from tui.smoke.ladder import libnccl as finder
-from tui.smoke.ladder import variant
+from tui.inside.ladder import libnccl as finder
+from tui.inside.ladder import variant
 
 # A stand-in for Paddle built for CUDA 11, as far as the first four rungs.
 PADDLE_VERSION = "full_version = '2.6.2'\ncuda_version = '11.8'\n"
@@ -36,7 +36,7 @@ def matmul(a, b):
     return on_gpu([sum(x * y for x, y in zip(row, column)) for row in a for column in zip(*b)])
 
 def conv2d(image, filters, stride):
-    from stoker_ladder.samples import Convolution
+    from stoker_inside.ladder.samples import Convolution
     return on_gpu(Convolution(image, filters, stride).expected())
 
 def on_gpu(values):

@@ -8,8 +8,8 @@ import pytest
 from tests.rig.cli import stoker
 from tests.smoke.support import make_environment, make_wheel
 from tests.standins.extension import shared_object
+from tui.base.errors import UsageError
 from tui.config.load import load_settings
-from tui.errors import UsageError
 from tui.smoke.planning import plan_smoke
 from tui.telemetry.model import Gpus
 

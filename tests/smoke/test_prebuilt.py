@@ -10,9 +10,9 @@ from tests.cuda.building import KERNEL, library, nvcc
 from tests.smoke.support import make_wheel, only_from, smoke
 from tests.standins import nvml
 from tui.cuda.inspection import inspect_file
+from tui.inside.ladder.adapters.modules import modules_of
+from tui.inside.ladder.variant import cuda_in_files
 from tui.smoke.fit import Survey, judge
-from tui.smoke.ladder.adapters.modules import modules_of
-from tui.smoke.ladder.variant import cuda_in_files
 
 CENTOS_7 = Survey(
     python="3.6.8",

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.checks.helpers import write
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 from tui.sources import settings_for, store
 
 _ZIP_KINDS = {tarfile.SYMTYPE: stat.S_IFLNK, tarfile.CHRTYPE: stat.S_IFCHR}

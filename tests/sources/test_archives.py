@@ -10,8 +10,8 @@ from tests.checks.helpers import write
 from tests.rig import wait_for
 from tests.rig.cli import COMMAND, environment, stoker
 from tests.sources.support import archive, go_offline, refusal, resolve
-from tui import paths
-from tui.errors import UsageError
+from tui.base import paths
+from tui.base.errors import UsageError
 from tui.sources import settings_for, store
 
 PROJECT = {"tiny-1/Makefile": "all:\n\techo built >> log\n", "tiny-1/link": (SYMTYPE, "Makefile")}

@@ -9,7 +9,7 @@ from tests.rig import wait_for
 from tests.rig.cli import COMMAND, detach, environment, stoker, wait_for_end
 from tests.rig.project import end_live_runs
 from tests.sources.support import commit, git, go_offline, refusal, resolve
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 from tui.sources import store
 from tui.sources.kinds import Repository, parse_source
 

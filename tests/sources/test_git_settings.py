@@ -7,9 +7,9 @@ import pytest
 
 from tests.rig.cli import stoker
 from tests.sources.support import git, serving
+from tui.base.errors import UsageError
 from tui.config.load import load_settings
 from tui.config.settings import Settings
-from tui.errors import UsageError
 from tui.runtimes import git_settings
 
 FORGE = "https://forge.invalid"

@@ -11,7 +11,7 @@ from tests.checks.helpers import checked, plan_for, write
 from tests.rig import wait_for
 from tests.sources.support import commit, git
 from tui.recipes.submodules import fetch_step
-from tui.runs.progress import Progress
+from tui.supervisor.progress import Progress
 
 
 def fetch(tree, *unused, owned=False, expect=0):

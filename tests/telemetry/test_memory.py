@@ -9,10 +9,10 @@ from tests.rig import ROOT, wait_for
 from tests.rig.cli import stoker
 from tests.standins import nvml
 from tests.telemetry.watching import read_gpus
+from tui.inside.probes.telemetry import MemoryProbe
 from tui.telemetry.memory import RawMemory, read_memory
+from tui.telemetry.memory_alerts import judge
 from tui.telemetry.model import Memory, Pressure
-from tui.telemetry.probe import MemoryProbe
-from tui.telemetry.trouble import judge
 
 GIB = 1 << 30
 MEMINFO = "MemTotal: {} kB\nMemAvailable: {} kB\nSwapTotal: {} kB\nSwapFree: {} kB\n".format(
@@ -130,7 +130,7 @@ def test_who_has_the_gpu_and_the_ram_in_a_real_container(docker_engine, tmp_path
 def test_a_real_containers_limit(docker_engine):
     code = (
         f"import json, sys; sys.path.insert(0, {str(ROOT)!r}); held = b'x' * (100 << 20)\n"
-        "from tui.telemetry.probe import MemoryProbe; print(json.dumps(MemoryProbe().read()))"
+        "from tui.inside.probes.telemetry import read_memory; print(json.dumps(read_memory()))"
     )
     container = start(docker_engine, ["/usr/bin/python3", "-c", code], ROOT, mem_limit="256m")
     assert container.wait()["StatusCode"] == 0, container.logs()

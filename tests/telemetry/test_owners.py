@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from tests.rig import uids_with_no_account, wait_for
-from tui.secrets import Masker
+from tui.base.secrets import Masker
 from tui.telemetry import containers, xids
 from tui.telemetry.lookups import Lookups
 from tui.telemetry.owners import masked_command

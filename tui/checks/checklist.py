@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
+from tui.base.errors import StokerError, UsageError
+from tui.base.hints import canonical, suggest
+from tui.base.secrets import Masker
+from tui.base.text import strip_controls
 from tui.checks import tools
 from tui.checks.definition import (
     NO_RECIPE,
@@ -19,15 +23,11 @@ from tui.checks.facts import SYSTEM, System
 from tui.checks.fixes import word_fix
 from tui.checks.gathering import Source, gather
 from tui.checks.inspector import NoAnswerError
-from tui.checks.model import KERNELS_CHECK, Check, Phase, Status
-from tui.checks.tables import Tables, load_tables
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
-from tui.recipes.plan import Needs, Plan
+from tui.cuda.tables import Tables, load_tables
+from tui.model.check import KERNELS_CHECK, Check, Phase, Status
+from tui.model.plan import Needs, Plan
 from tui.runtimes.base import Runtime
-from tui.secrets import Masker
-from tui.text import harmless
-from tui.tomlfile import canonical, suggest
 
 # Modules of this package that each keep a `Group` in `CHECKS`, in the order shown.
 _GROUPS = (
@@ -69,7 +69,9 @@ def validate_skips(names: Iterable[str], plan: Plan | None = None) -> None:
     known = known_ids(plan) if doubtful else []
     for name in doubtful:
         if canonical(name) not in map(canonical, known):
-            raise UsageError(harmless(f"There is no check `{name}` to skip."), suggest(name, known))
+            raise UsageError(
+                strip_controls(f"There is no check `{name}` to skip."), suggest(name, known)
+            )
 
 
 def survey_plan(settings: Settings) -> Plan:
@@ -177,7 +179,7 @@ class _Rows:
         return verdict.status, verdict.detail
 
     def _clean(self, text: str) -> str:
-        return self._masker.text(harmless(text))
+        return self._masker.text(strip_controls(text))
 
 
 def _postponed(definition: Definition, subject: Subject) -> Verdict:

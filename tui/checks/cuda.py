@@ -6,6 +6,7 @@ import shlex
 
 from msgspec import Struct
 
+from tui.base.versions import release, version
 from tui.checks.definition import (
     Fix,
     Group,
@@ -20,9 +21,9 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import DEFERRED, DRIVER_ACCESS, GPUS, DriverAccess, chosen_gpus, some
-from tui.checks.tables import Tables, release, version
 from tui.cuda.architectures import dotted
-from tui.smoke.ladder.compat import CONSUMER_CARDS
+from tui.cuda.tables import Tables
+from tui.inside.ladder.compat import CONSUMER_CARDS
 from tui.telemetry.model import Gpus
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tui.base.text import format_size
 from tui.checks.definition import (
     Group,
     Inspection,
@@ -18,7 +19,6 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import listed_gpus
-from tui.text import format_size
 
 # PCIe 3.0 with eight lanes carries about 6 GB/s of pinned memory.
 SLOW_BYTES_PER_S = 3e9

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tui.checks.model import Phase, Status
-from tui.checks.tables import Tables
 from tui.config.settings import Settings
-from tui.recipes.plan import Needs, Plan
+from tui.cuda.tables import Tables
+from tui.model.check import Phase, Status
+from tui.model.plan import Needs, Plan
 
 # Only a required check can fail. An unrelated one is looked at in a survey alone.
 Need = Literal["required", "useful", "unrelated"]
@@ -60,7 +60,7 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """Facts that a function in `tui.checks.probes` gathers in the place being checked."""
+    """Facts that a function in `tui.inside.probes` gathers in the place being checked."""
 
     # As `module.function`.
     function: str

@@ -1,6 +1,7 @@
 """Room to build in."""
 
-from tui import paths
+from tui.base import paths
+from tui.base.text import format_size
 from tui.checks.definition import (
     Fix,
     Group,
@@ -14,7 +15,6 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import GIB, SYSTEM, Disk, System
-from tui.text import format_size
 
 MIB = 1 << 20
 FULL_BYTES = 16 * MIB

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
+from tui.base.text import format_size
+from tui.base.versions import version
 from tui.checks.definition import (
     Fix,
     Group,
@@ -21,9 +23,7 @@ from tui.checks.disks import exhausted, room
 from tui.checks.engine import ENGINE, GPU_SUPPORT, GPU_TRIAL, Engine, GpuSupport, GpuTrial
 from tui.checks.facts import GIB, SYSTEM, System, counted, some
 from tui.checks.machine import LOGIN, Login
-from tui.checks.tables import version
 from tui.runtimes.environment import is_loopback
-from tui.text import format_size
 
 IMAGE_BYTES, CUDA_IMAGE_BYTES = 2 * GIB, 30 * GIB
 # From this version on, a rootless daemon's `--network host` is the machine's own network.

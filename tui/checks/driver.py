@@ -6,6 +6,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from tui.base.versions import version
 from tui.checks.definition import (
     Fix,
     Group,
@@ -31,8 +32,7 @@ from tui.checks.facts import (
     listed_gpus,
     some,
 )
-from tui.checks.tables import version
-from tui.smoke.ladder.compat import CONSUMER_CARDS
+from tui.inside.ladder.compat import CONSUMER_CARDS
 from tui.telemetry.model import Gpus
 
 _CONSUMER_CARD = re.compile(CONSUMER_CARDS)

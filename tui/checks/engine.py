@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import tomli
 from msgspec import Struct
 
+from tui.base.errors import StokerError
 from tui.checks.definition import Probe, Subject
 from tui.checks.facts import Disk
-from tui.checks.probes import machine
-from tui.checks.probes.place import Place, read
 from tui.config.settings import Settings
-from tui.errors import StokerError
+from tui.inside.probes import machine
+from tui.inside.probes.place import Place, read
 from tui.runtimes.docker import engine
 from tui.runtimes.docker.engine import Endpoint, Traits
 

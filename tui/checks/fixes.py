@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tui.checks.definition import Fix, Subject
 from tui.checks.facts import System
-from tui.checks.model import Check
+from tui.model.check import Check
 
 _SCRIPT_HEAD = """\
 #!/bin/sh
@@ -32,17 +32,17 @@ def _install(names: Iterable[str], subject: Subject, system: System) -> tuple[st
 def word_fix(fix: Fix, subject: Subject, system: System) -> tuple[str, tuple[str, ...]]:
     """The text for a row, and the commands for a fix script."""
     command, sentence = _install(fix.install, subject, system) if fix.install else ("", "")
-    harmless = (*([command] if command else []), *fix.as_root)
-    for_root = [*harmless, *fix.disruptive]
+    non_disruptive = (*([command] if command else []), *fix.as_root)
+    for_root = [*non_disruptive, *fix.disruptive]
     advice = [fix.advice, sentence]
     if subject.in_runtime_container:
         if for_root:
             advice.append("In the image, as root:")
-        harmless = ()
+        non_disruptive = ()
     elif not system.is_root:
         for_root = [f"sudo {line}" for line in for_root]
     lines = [" ".join(filter(None, advice)), *for_root, *fix.as_user]
-    return "\n".join(filter(None, lines)), harmless
+    return "\n".join(filter(None, lines)), non_disruptive
 
 
 def _comment(text: str, *, wrap: bool = True) -> list[str]:

@@ -10,11 +10,12 @@ from typing import Any
 
 import msgspec
 
-from tui import host
+from tui import inside
+from tui.base import host
 from tui.checks.definition import Inspection, Subject
+from tui.runtimes import bundle
 from tui.runtimes.base import Runtime
 
-_PROBES = Path(__file__).with_name("probes")
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 START_ALLOWANCE_S = 5.0
 
@@ -58,30 +59,11 @@ def _place(subject: Subject, runtime: Runtime | None) -> dict[str, Any]:
 
 
 def _as_a_step(subject: Subject, runtime: Runtime) -> tuple[list[str], dict[str, str]]:
-    """The start of a command that gets a build step's environment, and its variables."""
-    placement = runtime.placement
+    """The command that calls probes in a build step's environment, and its variables."""
     lines = ['export PATH="$STOKER_WORK/venv/bin:$PATH"', subject.needs.preamble, 'exec "$@"']
-    variables = {
-        "STOKER_SOURCE": placement.source,
-        "STOKER_WORK": placement.work,
-        "STOKER_PYTHON": placement.python,
-        "STOKER_CACHE": placement.cache,
-        "STOKER_JOBS": "1",
-    }
-    argv = ["/bin/sh", "-c", "\n".join(lines), "sh", placement.python]
+    variables = {**runtime.placement.variables(), "STOKER_JOBS": "1"}
+    argv = ["/bin/sh", "-c", "\n".join(lines), "sh", *runtime.inside_argv("calls")]
     return argv, runtime.environment() | subject.settings.env | variables
-
-
-def _source(module: str) -> str:
-    return (_PROBES / f"{module}.py").read_text(encoding="utf-8")
-
-
-def _modules(inspections: Sequence[Inspection]) -> list[tuple[str, str]]:
-    sources = {name: _source(name) for name in {i.function.split(".")[0] for i in inspections}}
-    shared = ["place"]
-    if "libraries" in sources or any("probes.libraries" in text for text in sources.values()):
-        shared.append("libraries")
-    return list(({name: _source(name) for name in shared} | sources).items())
 
 
 def _decode(inspection: Inspection, answer: dict[str, Any] | None) -> Any:
@@ -97,19 +79,19 @@ def inspect(
 ) -> list[Any]:
     """The facts of each inspection, or in their place a `NoAnswerError`."""
     timeout_s = max(inspection.timeout_s for inspection in inspections)
-    request = {
-        "modules": _modules(inspections),
+    arguments = {
         "place": _place(subject, runtime),
-        "calls": [(i.function, i.arguments(subject)) for i in inspections],
-        "timeout_s": timeout_s,
+        "probes": [(each.function, each.arguments(subject)) for each in inspections],
+        "deadline_s": timeout_s,
     }
-    arguments, stdin = ["-I", "-S", "-c", _source("main")], json.dumps(request).encode()
+    request = bundle.request("probes.main.run_probes", arguments)
     limit_s = timeout_s + START_ALLOWANCE_S
     if runtime is None:
-        done = host.run([sys.executable, *arguments], stdin=stdin, timeout_s=limit_s, cwd="/")
+        argv = [sys.executable, "-I", "-S", inside.START_SCRIPT, "calls"]
+        done = host.run(argv, stdin=request, timeout_s=limit_s, cwd="/")
     else:
-        python, env = _as_a_step(subject, runtime)
-        done = runtime.run([*python, *arguments], stdin=stdin, timeout_s=limit_s, env=env)
+        argv, env = _as_a_step(subject, runtime)
+        done = runtime.run(argv, stdin=request, timeout_s=limit_s, env=env)
     if done.exit_code == host.TIMED_OUT:
         raise no_answer(timeout_s)
     if not done.ok:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from tui.base.errors import StokerError
 from tui.checks.definition import (
     Group,
     Need,
@@ -19,7 +20,6 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import counted
-from tui.errors import StokerError
 from tui.runtimes.kubernetes.kubectl import Kubectl, Object, failure
 from tui.runtimes.kubernetes.manifests import GPU_RESOURCE, build_pod, gpu_count
 

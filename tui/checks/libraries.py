@@ -5,6 +5,7 @@ import shlex
 
 from msgspec import Struct
 
+from tui.base.versions import version
 from tui.checks.definition import (
     Fix,
     Group,
@@ -18,7 +19,6 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import Library
-from tui.checks.tables import version
 
 
 class Header(Struct, frozen=True, kw_only=True):

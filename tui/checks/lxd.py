@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from tui.base.errors import StokerError
+from tui.base.text import format_size
 from tui.checks.definition import (
     Fix,
     Group,
@@ -19,8 +21,6 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import GIB, counted
-from tui.errors import StokerError
-from tui.text import format_size
 
 # A distribution with compilers and a CUDA toolkit. The build tree is on the host.
 _ROOM_BYTES = 10 * GIB

@@ -5,8 +5,8 @@ import shlex
 
 from msgspec import Struct
 
-from tui.agent import cgroups
-from tui.agent.cpus import cpu_count
+from tui.base.text import format_size
+from tui.base.users import user_name
 from tui.checks.definition import (
     Fix,
     Group,
@@ -22,10 +22,10 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import GIB, SYSTEM, System, counted
+from tui.inside.linux import cgroups
+from tui.inside.linux.cpus import cpu_count
 from tui.telemetry.memory import read_memory
 from tui.telemetry.model import Memory
-from tui.telemetry.names import user_name
-from tui.text import format_size
 
 # What one heavy compile takes: a C++ one, and one of nvcc's attention kernels.
 JOB_BYTES, CUDA_JOB_BYTES = 1 * GIB, 6 * GIB

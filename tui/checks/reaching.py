@@ -13,9 +13,9 @@ from functools import partial
 from http.client import HTTPException
 from urllib.parse import urlsplit
 
-from tui import host
+from tui.base import host
+from tui.base.errors import StokerError
 from tui.checks.definition import Subject
-from tui.errors import StokerError
 from tui.runtimes import environment, git_settings
 
 TIMEOUT_S = 5

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tui.base.versions import version
 from tui.checks.definition import (
     Definition,
     Fix,
@@ -22,8 +23,8 @@ from tui.checks.definition import (
     warned,
 )
 from tui.checks.facts import DEFERRED
-from tui.checks.tables import Tool, version
-from tui.recipes.plan import Needs
+from tui.cuda.tables import Tool
+from tui.model.plan import Needs
 
 SURVEYED_MODULES = ("pip", "setuptools", "protobuf")
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from tui.base.errors import UsageError
 from tui.cli.options import Plain, RunName
 from tui.cli.output import has_terminal
-from tui.errors import UsageError
 
 
 def open_here() -> None:

@@ -10,7 +10,7 @@ from tui.cli.smoke import Device, Ranks, with_smoke_flags
 
 if TYPE_CHECKING:
     from tui.config.settings import Settings
-    from tui.recipes.plan import Plan
+    from tui.model.plan import Plan
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would run, and run nothing.")]
 Fresh = Annotated[bool, Option("--fresh", help="First remove what earlier builds made.")]
@@ -33,12 +33,12 @@ def start_and_watch(
     dry_run: bool = False,
 ) -> None:
     if dry_run:
-        from tui.recipes.dry_run import render
+        from tui.reports.dry_run import render
 
         say(render(settings, plan))
         return
     from tui.cli.watch import watch
-    from tui.runs.start import start_run
+    from tui.supervisor.start import start_run
 
     started = start_run(settings, plan)
     if detach:
@@ -89,7 +89,7 @@ def run(
     detach: Detach = False,
 ) -> None:
     """Govern, log and diagnose any command."""
-    from tui.runs.command import command_plan
+    from tui.recipes.command import command_plan
 
     plan = command_plan(settings, command or [], repeatable=repeat)
     start_and_watch(settings, plan, plain=plain, detach=detach, dry_run=dry_run)

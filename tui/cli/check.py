@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import replace
 
+from tui.base.errors import UsageError
 from tui.cli.options import Json, Plain, with_settings
 from tui.cli.output import print_json
 from tui.config.settings import Settings
-from tui.errors import UsageError
 
 if TYPE_CHECKING:
-    from tui.checks.model import Check
-    from tui.recipes.plan import Plan
+    from tui.model.check import Check
+    from tui.model.plan import Plan
 
 Deep = Annotated[
     bool, typer.Option("--deep", help="Also query each GPU, time a verified copy, and start cuDNN.")

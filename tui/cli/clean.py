@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import replace
 
+from tui.base.errors import StokerError
 from tui.cli.output import has_terminal, print_table, say
 from tui.config.settings import RuntimeName, Settings
-from tui.errors import StokerError
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder
@@ -118,7 +118,7 @@ def _as_leftover(run: "RunFolder") -> "Leftover | None":
 
 
 def _remove_run(run: "RunFolder") -> None:
-    from tui.runs import locks
+    from tui.base import locks
 
     lock = locks.acquire(run.lock_path)
     if lock is None:

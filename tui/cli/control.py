@@ -85,7 +85,7 @@ def retry(
     from tui.cli.watch import watch
     from tui.config.load import load_settings
     from tui.runs.catalog import find_run
-    from tui.runs.start import retry_run
+    from tui.supervisor.start import retry_run
 
     flags = {
         "jobs": jobs,

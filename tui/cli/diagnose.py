@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
+from tui.base.errors import UsageError
 from tui.cli.options import Json
 from tui.cli.output import print_findings, print_json, say
-from tui.errors import UsageError
 
 
 def diagnose(

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tui.base.errors import StokerError, UsageError
 from tui.cli.options import with_flags_alone
 from tui.cli.output import say
-from tui.errors import StokerError, UsageError
 
 if TYPE_CHECKING:
     from tui.config.settings import Settings

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tui.base.errors import UsageError
 from tui.cli.options import Json
 from tui.cli.output import print_json, say
-from tui.errors import UsageError
 
 if TYPE_CHECKING:
     from tui.cuda.contents import Contents

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from tui import __version__
+from tui.base.errors import StokerError, UsageError
 from tui.cli.output import say
-from tui.errors import StokerError, UsageError
 
 # Each command is the function of its name, in the module given.
 COMMANDS = {
@@ -65,7 +65,7 @@ def _refuse_pasted_options(arguments: list[str]) -> None:
         if argument == "--":
             return
         if argument.lstrip("-")[:1] in ("–", "—", "−"):
-            from tui.tomlfile import pasted_punctuation
+            from tui.base.hints import pasted_punctuation
 
             raise UsageError(f"`{argument}` is not an option.", pasted_punctuation(argument) or "")
 

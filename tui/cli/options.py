@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 
 
 def _complete_run(incomplete: str) -> list[str]:
@@ -31,51 +31,32 @@ RunName = Annotated[
     ),
 ]
 
-# Config key: (flag, placeholder, help). Values stay text here; the config's parsers read them.
-_SINGLE = {
-    "recipe": ("--recipe", "NAME", "A recipe's name or file. By default, the checkout selects it."),
-    "source": ("--source", "DIR", "The checkout. By default, the current folder."),
-    "jobs": ("--jobs", "N|auto", "The most jobs at once. The governor may go lower."),
-    "memory": ("--memory", "SIZE", "The most memory for the build, such as 64G."),
-    "cpus": ("--cpus", "N", "The most CPUs for the container."),
-    "runtime": ("--runtime", "NAME", "local, docker, lxd or kubernetes."),
-    "image": ("--image", "NAME", "The image to build in."),
-    "dockerfile": ("--dockerfile", "FILE", "Build the image from this first."),
-    "container": ("--container", "NAME", "An existing container. It is never removed."),
-    "gpus": ("--gpus", "WHICH", "all, none, free, or indices or UUIDs such as 0,1."),
-    "network": ("--network", "MODE", "The container's network. By default, host."),
-    "pip_index": ("--pip-index", "URL", "A pip mirror for the build."),
-}
-_REPEATED = {
-    "options": ("--set", "KEY=VALUE", "Set an option of the recipe."),
-    "env": ("--env", "NAME[=VALUE]", "Give steps a variable; with no value, this shell's."),
-    "mounts": ("--mount", "SRC:DST[:ro]", "Mount a host folder in the container."),
-    "git_mirrors": (
-        "--git-mirror",
-        "[FROM=]TO",
-        "A URL or folder for git to use in place of GitHub, or of FROM.",
-    ),
-    "skip_checks": ("--skip-check", "ID", "Go on although this check fails."),
-}
 
-
-def _parameter(name: str, kind: Any, flag: str, metavar: str, text: str) -> inspect.Parameter:
-    flags = (flag, "-j") if flag == "--jobs" else (flag,)
+def _parameter(name: str, kind: Any, flag: str, text: str) -> inspect.Parameter:
+    *flags, metavar = flag.split()
     option = Option(*flags, metavar=metavar, help=text, show_default=False)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
     )
 
 
-SHARED_PARAMETERS = [
-    _parameter("config", Path | None, "--config", "FILE", "Read this, not the checkout's config."),
-    *(_parameter(key, str | None, *spec) for key, spec in _SINGLE.items()),
-    *(_parameter(key, list[str] | None, *spec) for key, spec in _REPEATED.items()),
-]
+@functools.cache
+def shared_parameters() -> list[inspect.Parameter]:
+    """`--config`, and the flag of each setting. Values stay text, for the config's parsers."""
+    from tui.config.settings import table
+
+    config = _parameter(
+        "config", Path | None, "--config FILE", "Read this, not the checkout's config."
+    )
+    return [config] + [
+        _parameter(name, (list[str] if row.container else str) | None, row.key.flag, row.help)
+        for name, row in table().items()
+        if row.key.flag
+    ]
 
 
 def parse_pairs(flag: str, items: list[str] | None, fallback: dict[str, str]) -> dict[str, str]:
-    from tui.tomlfile import pasted_punctuation
+    from tui.base.hints import pasted_punctuation
 
     pairs = {}
     for item in items or ():
@@ -103,7 +84,7 @@ def with_settings(command: Callable[..., None], discover: bool = True) -> Callab
         from tui.config.load import load_settings
 
         overrides = {
-            parameter.name: arguments.pop(parameter.name) for parameter in SHARED_PARAMETERS
+            parameter.name: arguments.pop(parameter.name) for parameter in shared_parameters()
         }
         overrides["options"] = parse_pairs("--set", overrides["options"], {})
         overrides["env"] = parse_pairs("--env", overrides["env"], dict(os.environ))
@@ -121,7 +102,7 @@ def with_settings(command: Callable[..., None], discover: bool = True) -> Callab
         for parameter in inspect.signature(command).parameters.values()
         if parameter.name != "settings"
     ]
-    parameters = [*own, *SHARED_PARAMETERS]
+    parameters = [*own, *shared_parameters()]
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return call

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from tui.secrets import mask
-from tui.text import harmless
+from tui.base.secrets import mask
+from tui.base.text import strip_controls
 
 if TYPE_CHECKING:
-    from tui.diagnosis.finding import Finding
+    from tui.model.finding import Finding
 
 
 def has_terminal() -> bool:
@@ -21,7 +21,7 @@ def has_terminal() -> bool:
 
 def say(text: str = "", *, error: bool = False) -> None:
     """Print text with no credentials and nothing that a terminal would obey."""
-    print(harmless(mask(text)), file=sys.stderr if error else sys.stdout, flush=True)
+    print(strip_controls(mask(text)), file=sys.stderr if error else sys.stdout, flush=True)
 
 
 def print_json(data: object) -> None:

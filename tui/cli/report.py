@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
+from tui.base.errors import UsageError
 from tui.cli.options import RunName
 from tui.cli.output import say
-from tui.errors import UsageError
 
 
 def report(

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from tui.base.errors import StokerError
+from tui.base.text import format_duration, format_size
 from tui.cli.options import Json, RunName
 from tui.cli.output import print_findings, print_json, print_table, say
-from tui.errors import StokerError
-from tui.text import format_duration, format_size
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder
@@ -99,7 +99,7 @@ def status(
     from tui.runs import catalog
 
     if line:
-        from tui.reports.line import status_line
+        from tui.reports.status_line import status_line
 
         # tmux runs this from a folder of its own, and would show an error as the status.
         latest = [catalog.find_run(run)] if run else catalog.runs_to_show()

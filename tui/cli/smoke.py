@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from tui.base.errors import UsageError
 from tui.cli.options import Detach, Json, Plain, RunName, with_settings
 from tui.cli.output import print_json, say
-from tui.errors import UsageError
 
 if TYPE_CHECKING:
     from tui.config.settings import Settings
@@ -63,8 +63,8 @@ def smoke(
     detach: Detach = False,
 ) -> None:
     """Prove that an installed framework, a wheel or a package trains on several GPUs."""
-    from tui.runs.start import start_run
     from tui.smoke.planning import plan_smoke
+    from tui.supervisor.start import start_run
 
     settings = with_smoke_flags(
         settings,
@@ -94,15 +94,16 @@ def fix_nccl(
 ) -> None:
     """Provide the libnccl that a smoke test missed, without root, and test again."""
     from tui.runs.catalog import find_run
-    from tui.smoke import nccl_fix
+    from tui.smoke.nccl_fix import Origin
+    from tui.supervisor.nccl_fix import fix_nccl as retry_with_libnccl
 
-    origins: dict[str, nccl_fix.Origin] = {"auto": "auto", "machine": "machine", "wheel": "wheel"}
+    origins: dict[str, Origin] = {"auto": "auto", "machine": "machine", "wheel": "wheel"}
     chosen = origins.get((origin or "auto").strip().lower())
     if chosen is None or (origin and build):
         raise UsageError("Give --from machine, --from wheel or --build DIR, or none of them.")
     found = find_run(run)
     offset = found.log_path.stat().st_size
-    nccl_fix.fix_nccl(found, chosen, build)
+    retry_with_libnccl(found, chosen, build)
     _follow(found, offset, json=json, plain=plain, detach=detach)
 
 
@@ -128,7 +129,7 @@ def _follow(run: "RunFolder", offset: int, *, json: bool, plain: bool, detach: b
 def _print_result(run: "RunFolder") -> None:
     from msgspec.structs import asdict
 
-    from tui.smoke.model import SmokeReport
+    from tui.model.smoke import SmokeReport
 
     state, test = run.state(), run.plan().smoke
     assert test is not None

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from tui.base.errors import StokerError, UsageError
 from tui.cli.options import RunName
 from tui.cli.output import say
-from tui.errors import StokerError, UsageError
 
 ImageName = Annotated[
     str | None,

@@ -20,7 +20,7 @@ def top(
         return
 
     from tui.reports import overview
-    from tui.reports.public import list_public
+    from tui.runs.public import list_public
     from tui.telemetry.monitor import read_machine
 
     snapshot, runs = read_machine(), list_public()

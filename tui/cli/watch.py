@@ -8,12 +8,12 @@ from typing import BinaryIO
 
 from typer import Exit
 
+from tui.base.errors import StokerError
+from tui.base.text import format_duration, format_size, strip_controls
 from tui.cli.output import has_terminal, print_findings, say
-from tui.errors import StokerError
 from tui.runs import control
 from tui.runs.folder import RunFolder
 from tui.runs.state import RunState
-from tui.text import format_duration, format_size, harmless
 
 _POLL_S = 0.05
 _BLOCK_BYTES = 1 << 20
@@ -64,7 +64,7 @@ def follow_log(run: RunFolder, offset: int, stream: BinaryIO) -> None:
             while block := log.read(_BLOCK_BYTES) + log.readline(_BLOCK_BYTES):
                 if _CONTROL_BYTE.search(block):
                     lines = re.sub(r"\r+\n?", "\n", block.decode(errors="replace"))
-                    block = harmless(lines).encode()
+                    block = strip_controls(lines).encode()
                 stream.write(block)
                 stream.flush()
             if not was_live:

@@ -1,40 +1,29 @@
 """Settings from their layers: the user's config, the checkout's, then flags."""
 
-import difflib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tui import paths, tomlfile
+from tui.base import paths, tomlfile
+from tui.base.errors import UsageError
+from tui.base.hints import canonical, pasted_punctuation, suggest
+from tui.base.tomlfile import Document, Keys
 from tui.config import values
-from tui.config.mirrors import parse_mirrors
-from tui.config.settings import Settings
-from tui.errors import UsageError
-from tui.tomlfile import Document, Keys, canonical, pasted_punctuation
+from tui.config.secrets import register_secrets
+from tui.config.settings import Setting, Settings, table
 
 FORMAT = 1
 # `stoker = 1` gives the format, and tells a config.toml from another tool's.
 MARKER = "stoker"
 
-_KEYS = frozenset(Settings.__struct_fields__) - {"config_files", "origin"}
-_TABLES = {
-    field.name: frozenset(getattr(field.type, "__struct_fields__", ()))
-    for field in msgspec.structs.fields(Settings)
-    if field.name in ("env", "options") or hasattr(field.type, "__struct_fields__")
-}
+_KEYS = frozenset(name.partition(".")[0] for name in table())
+_TABLES = frozenset(name.partition(".")[0] for name in table() if "." in name) | {"env", "options"}
 # Table names that other tools use too, so they alone do not make a config.toml ours.
 _COMMON_KEYS = frozenset({"env", "docker", "options", "network", "source", "console", "kubernetes"})
-_FLAG_NAMES = {
-    "mounts": "mount",
-    "skip_checks": "skip-check",
-    "options": "set",
-    "git_mirrors": "git-mirror",
-}
 
 
 @dataclass(frozen=True)
@@ -43,60 +32,32 @@ class _Flags(Document):
         return UsageError(cause, next_step)
 
 
-def _parsers(base: Path) -> dict[str, Callable[[Any], object]]:
-    path = partial(values.parse_path, base=base)
-    return {
-        "source": path,
-        "recipe": lambda name: path(name) if _is_recipe_file(str(name)) else name,
-        "runtime": values.parse_runtime,
-        **dict.fromkeys(["image", "container", "network"], values.parse_name),
-        "dockerfile": path,
-        "gpus": values.parse_gpus,
-        "jobs": values.parse_count,
-        "cpus": values.parse_count,
-        "memory": values.parse_memory,
-        "governor": values.parse_switch,
-        "mounts": partial(values.parse_mounts, base=base),
-        "git_mirrors": partial(parse_mirrors, base=base),
-        "skip_checks": values.parse_names,
-        "env": values.parse_variables,
-        "docker.shm_size": values.parse_size,
-        "lxd.cuda_folder": path,
-        "kubernetes.schedule_wait_s": values.parse_seconds,
-        "smoke.ranks": values.parse_count,
-        "smoke.nodes": lambda count: values.parse_count(count) or 1,
-        "smoke.python": partial(values.parse_program, base=base),
-        "smoke.wheel": path,
-        "smoke.deadline_s": values.parse_period,
-        "smoke.gpu_wait_s": values.parse_seconds,
-        "notify.bell": values.parse_switch,
-        "console.interval_s": values.parse_period,
-    }
-
-
-def _is_recipe_file(name: str) -> bool:
-    return "/" in name or name.lower().endswith(".toml")
+def parse_value(setting: Setting, typed: object, base: Path) -> object:
+    """Relative paths start at `base`. Raises `ValueError`."""
+    parse = setting.key.parse
+    if parse is None:
+        return typed
+    return parse(typed, base) if setting.key.has_paths else parse(typed)
 
 
 def _read_layer(document: Document, base: Path) -> dict[str, Any]:
     """The values that one layer sets, parsed and checked."""
-    parsers = _parsers(base)
 
-    def parse(table: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    def parse(entries: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
         parsed = {}
-        for key, value in table.items():
+        for key, value in entries.items():
             here = (*keys, canonical(key))
-            if parser := parsers.get(".".join(here)):
+            if setting := table().get(".".join(here)):
                 try:
-                    value = parser(value)
+                    value = parse_value(setting, value, base)
                 except ValueError as error:
-                    flag = "--" + _FLAG_NAMES.get(here[-1], here[-1])
-                    name = flag if isinstance(document, _Flags) else ".".join(here)
+                    flag = setting.key.flag.partition(" ")[0] or f"--{here[-1]}"
+                    name = flag if isinstance(document, _Flags) else setting.name
                     hint = pasted_punctuation(str(value)) or ""
                     raise document.error(here, f"{name}: {error}", hint) from None
             elif isinstance(value, dict) and not keys:
                 value = parse(value, here)
-            elif keys and (own := _TABLES.get(keys[0])) and here[-1] in _KEYS - own:
+            elif keys and here[-1] in _KEYS:
                 cause = f"`{key}` does not go under [{keys[0]}]"
                 raise document.error(here, cause, "Move it above the file's first table.")
             parsed[key] = value
@@ -107,7 +68,7 @@ def _read_layer(document: Document, base: Path) -> dict[str, Any]:
         if canonical(key) == MARKER:
             _check_format(document, value)
         elif canonical(key) not in _KEYS:
-            raise document.error((key,), f"unknown key `{key}`", tomlfile.suggest(key, _KEYS))
+            raise document.error((key,), f"unknown key `{key}`", suggest(key, _KEYS))
         else:
             data[key] = value
     layer = document.tidy(Settings, parse(data, ()))
@@ -131,21 +92,20 @@ def _checkout_config(folder: Path) -> Path | None:
 
 
 def _is_ours(path: Path) -> bool:
-    """By the marker, or else by keys that are all ours, or slips of the finger for ours."""
+    """By the marker, or else by keys that are all ours."""
     try:
         data = {canonical(key): value for key, value in tomlfile.read(path).data.items()}
     except UsageError:
         return os.access(path, os.R_OK) and _opens_with_marker(path)
     return MARKER in data or (
-        all(_could_be_ours(*entry) for entry in data.items()) and bool(data.keys() - _COMMON_KEYS)
+        all(_is_our_key(*entry) for entry in data.items()) and bool(data.keys() - _COMMON_KEYS)
     )
 
 
-def _could_be_ours(key: str, value: object) -> bool:
+def _is_our_key(key: str, value: object) -> bool:
     """Another tool's `[runtime]` or `[[jobs]]` has our name, but not our shape."""
     first = value[0] if isinstance(value, list) and value else value
-    names = _TABLES if isinstance(first, dict) else _KEYS
-    return bool(difflib.get_close_matches(key[:100], names, cutoff=0.75))
+    return key in (_TABLES if isinstance(first, dict) else _KEYS)
 
 
 def _opens_with_marker(path: Path) -> bool:
@@ -214,4 +174,6 @@ def load_settings(
             "Run Stoker in the checkout, or name it with --source.",
         )
     merged["source"] = os.path.realpath(merged["source"])
-    return msgspec.convert(merged, Settings, strict=False)
+    settings = msgspec.convert(merged, Settings, strict=False)
+    register_secrets(settings)
+    return settings

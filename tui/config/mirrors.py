@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
-from tui.secrets import mask
+from tui.base.secrets import mask
 
 _HOST = re.compile(r"(?:(?:https?|git|ssh)://(?:git@)?|git@)?([\w.-]+\.[\w-]+)[:/]?")
 _REMOTE = re.compile(r"(?:https?|ssh|git)://[^\s/]+(?:/\S*)?|[\w.-]+@[\w.-]+:(?!//)\S*")

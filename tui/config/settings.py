@@ -1,11 +1,54 @@
-"""What the user asked for. Field names are the keys of `config.toml`; None leaves it to Stoker."""
+"""The table of settings. Field names are the keys of `config.toml`; None leaves it to Stoker.
 
-from typing import Literal
+The config parser, the flags, the console's form, `stoker init` and the example `config.toml` are
+all made from this table. After a change, run `scripts/generate-docs`.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from msgspec import Struct
 
-RuntimeName = Literal["local", "docker", "lxd", "kubernetes"]
+from tui.base.text import exact_size
+from tui.config import values
+from tui.config.mirrors import parse_mirrors
+from tui.config.runtimes import RUNTIMES
+
+if TYPE_CHECKING:
+    RuntimeName = str
+else:
+    RuntimeName = Literal[tuple(RUNTIMES)]
 Device = Literal["gpu", "cpu"]
+
+
+class Key(NamedTuple):
+    """How a setting is typed, and where it is offered."""
+
+    help: str
+    # The value that config.toml shows: the default where there is one.
+    example: object
+    # Turns what the user typed into the value. Raises `ValueError`.
+    parse: Callable[..., object] | None = None
+    # Turns the value back into what a user would type.
+    unparse: Callable[[Any], object] | None = None
+    # Whether `parse` also takes the folder that relative paths start at.
+    has_paths: bool = False
+    # Its flag and the flag's placeholder, such as `--jobs N|auto`. Empty for no flag.
+    flag: str = ""
+    # Its name in the console's form. Empty leaves it out of the form.
+    label: str = ""
+    # The values that the form offers. A `Literal` type gives them by itself.
+    choices: tuple[str, ...] = ()
 
 
 class Mount(Struct, frozen=True):
@@ -14,76 +57,204 @@ class Mount(Struct, frozen=True):
     readonly: bool = False
 
 
+def _mount_texts(mounts: tuple[Mount, ...]) -> list[str]:
+    return [f"{m.source}:{m.target}" + (":ro" if m.readonly else "") for m in mounts]
+
+
+# fmt: off
 class DockerSettings(Struct, frozen=True, kw_only=True):
-    context: str | None = None
-    gpu_mode: Literal["auto", "gpus", "cdi", "runtime"] = "auto"
-    shm_size: int = 8 << 30
+    context: Annotated[str | None, Key(
+        "The Docker context. By default, the one that Docker uses.", "default", label="Context",
+    )] = None
+    gpu_mode: Annotated[Literal["auto", "gpus", "cdi", "runtime"], Key(
+        "How the engine is asked for GPUs.", "auto", label="GPU mode",
+    )] = "auto"
+    shm_size: Annotated[int, Key(
+        "Shared memory, which NCCL uses. A Kubernetes pod gets this size too.", "8G",
+        values.parse_size, exact_size, label="/dev/shm",
+    )] = 8 << 30
 
 
 class LxdSettings(Struct, frozen=True, kw_only=True):
-    client: Literal["lxc", "incus"] | None = None
-    profile: str | None = None
-    cuda_folder: str | None = None
+    client: Annotated[Literal["lxc", "incus"] | None, Key(
+        "The command that reaches the daemon. By default, whichever is installed.", "incus",
+        label="Client",
+    )] = None
+    profile: Annotated[str | None, Key(
+        "The profile to launch with.", "default", label="Profile",
+    )] = None
+    cuda_folder: Annotated[str | None, Key(
+        "A folder of the host with CUDA and cuDNN, to share with the container.", "/opt",
+        values.parse_path, has_paths=True, label="CUDA folder",
+    )] = None
 
 
 class KubernetesSettings(Struct, frozen=True, kw_only=True):
-    context: str | None = None
-    namespace: str | None = None
-    source_claim: str | None = None
-    git_url: str | None = None
-    git_ref: str | None = None
-    claim_path: str | None = None
-    pull_secret: str | None = None
-    node_selector: dict[str, str] = {}
-    schedule_wait_s: float = 120
+    context: Annotated[str | None, Key(
+        "A context from your kubeconfig. By default, its current one.", "lab", label="Context",
+    )] = None
+    namespace: Annotated[str | None, Key(
+        "The namespace for the pod.", "me", label="Namespace",
+    )] = None
+    source_claim: Annotated[str | None, Key(
+        "A volume claim that holds the source. By default, the tree is copied in.", "my-checkout",
+        label="Source claim",
+    )] = None
+    claim_path: Annotated[str | None, Key(
+        "The checkout's folder in that claim.", "Paddle", label="Claim path",
+    )] = None
+    git_url: Annotated[str | None, Key(
+        "Clone this in the pod, instead of copying the tree.",
+        "https://git.example/team/project.git", label="Git URL",
+    )] = None
+    git_ref: Annotated[str | None, Key(
+        "The branch, tag or commit to clone.", "main", label="Git ref",
+    )] = None
+    pull_secret: Annotated[str | None, Key(
+        "The secret for pulling a private image.", "registry-login", label="Pull secret",
+    )] = None
+    node_selector: Annotated[dict[str, str], Key(
+        "The labels that the pod's node must have.",
+        {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"}, label="Node labels",
+    )] = {}
+    schedule_wait_s: Annotated[float, Key(
+        "How long to wait for a node that can take the pod.", 120, values.parse_seconds,
+    )] = 120
 
 
 class SmokeSettings(Struct, frozen=True, kw_only=True):
-    device: Device | None = None
-    ranks: int | None = None
-    nodes: int = 1
-    python: str | None = None
-    wheel: str | None = None
-    package: str | None = None
-    deadline_s: float = 180
-    gpu_wait_s: float = 600
+    device: Annotated[Device | None, Key(
+        "Where the smoke test trains. A test on the CPU proves nothing about NCCL.", "gpu",
+        label="Smoke device",
+    )] = None
+    ranks: Annotated[int | None, Key(
+        "Training processes on each node. By default, one for each free GPU.", 2,
+        values.parse_count,
+    )] = None
+    nodes: Annotated[int, Key(
+        "More than one node needs Kubernetes.", 1, lambda count: values.parse_count(count) or 1,
+    )] = 1
+    python: Annotated[str | None, Key(
+        "For `stoker smoke`: the environment to test.", "~/venv/bin/python",
+        values.parse_program, has_paths=True,
+    )] = None
+    wheel: Annotated[str | None, Key(
+        "For `stoker smoke`: a wheel to install and test.", "dist/project.whl",
+        values.parse_path, has_paths=True,
+    )] = None
+    package: Annotated[str | None, Key(
+        "For `stoker smoke`: a package to install and test.", "paddlepaddle-gpu",
+    )] = None
+    deadline_s: Annotated[float, Key(
+        "How long each rung of the test may take.", 180, values.parse_period,
+    )] = 180
+    gpu_wait_s: Annotated[float, Key(
+        "How long to wait for GPUs to become free.", 600, values.parse_seconds,
+    )] = 600
 
 
 class NotifySettings(Struct, frozen=True, kw_only=True):
-    bell: bool = True
-    command: str | None = None
-    webhook: str | None = None
+    bell: Annotated[bool, Key(
+        "Ring the terminal's bell when a run ends or needs you.", True, values.parse_switch,
+    )] = True
+    command: Annotated[str | None, Key(
+        "A shell command to run at those times.",
+        'echo "$STOKER_NOTIFY_REASON" | mail -s "Stoker" "$USER"',
+    )] = None
+    webhook: Annotated[str | None, Key(
+        "An address to post to at those times.", "https://chat.example/hooks/abc123",
+    )] = None
 
 
 class ConsoleSettings(Struct, frozen=True, kw_only=True):
-    theme: Literal["auto", "dark", "light", "ansi"] = "auto"
-    ascii: bool | None = None
-    interval_s: float = 2
+    theme: Annotated[Literal["auto", "dark", "light", "ansi"], Key(
+        "The colours. `ansi` uses the terminal's own 16.", "auto",
+    )] = "auto"
+    ascii: Annotated[bool | None, Key(
+        "Draw with ASCII only. By default, on where the locale is not UTF-8.", False,
+    )] = None
+    interval_s: Annotated[float, Key(
+        "The time between readings of GPUs and RAM.", 2, values.parse_period,
+    )] = 2
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     """Paths are absolute and sizes are bytes."""
 
-    source: str
-    recipe: str | None = None
-    runtime: RuntimeName | None = None
-    image: str | None = None
-    dockerfile: str | None = None
-    container: str | None = None
-    # "all", "none", "free", or indices or UUIDs joined by commas.
-    gpus: str | None = None
-    jobs: int | None = None
-    memory: int | None = None
-    cpus: int | None = None
-    governor: bool = True
-    network: str = "host"
-    pip_index: str | None = None
-    # Each is `FROM=TO`.
-    git_mirrors: tuple[str, ...] = ()
-    mounts: tuple[Mount, ...] = ()
-    skip_checks: tuple[str, ...] = ()
-    options: dict[str, str] = {}
-    env: dict[str, str] = {}
+    recipe: Annotated[str | None, Key(
+        "A recipe's name or file. By default, the checkout selects it.", "paddle",
+        values.parse_recipe, has_paths=True, flag="--recipe NAME", label="Recipe",
+    )] = None
+    source: Annotated[str, Key(
+        "The checkout. By default, the current folder.", "~/src/Paddle",
+        values.parse_path, has_paths=True, flag="--source DIR", label="Source",
+    )]
+    runtime: Annotated[RuntimeName | None, Key(
+        "Where the steps run. By default, the recipe chooses.", "docker",
+        values.parse_runtime, flag="--runtime NAME", label="Runtime",
+    )] = None
+    image: Annotated[str | None, Key(
+        "The image to build in. By default, the recipe chooses.", "ubuntu:24.04",
+        values.parse_name, flag="--image NAME", label="Image",
+    )] = None
+    dockerfile: Annotated[str | None, Key(
+        "Build the image from this file first.", "Dockerfile",
+        values.parse_path, has_paths=True, flag="--dockerfile FILE", label="Dockerfile",
+    )] = None
+    container: Annotated[str | None, Key(
+        "An existing container. Stoker never removes it.", "my-dev-box",
+        values.parse_name, flag="--container NAME", label="Container",
+    )] = None
+    gpus: Annotated[str | None, Key(
+        "all, none, free, or indices or UUIDs such as 0,1.", "all",
+        values.parse_gpus, flag="--gpus WHICH", label="GPUs", choices=("all", "free", "none"),
+    )] = None
+    jobs: Annotated[int | None, Key(
+        "The most jobs at once. The governor may go lower.", "auto",
+        values.parse_count, flag="--jobs -j N|auto", label="Jobs",
+    )] = None
+    memory: Annotated[int | None, Key(
+        "The most memory for the build, such as 64G. By default, what is free.", "auto",
+        values.parse_memory, exact_size, flag="--memory SIZE", label="Memory",
+    )] = None
+    cpus: Annotated[int | None, Key(
+        "The most CPUs for the container.", 32, values.parse_count, flag="--cpus N", label="CPUs",
+    )] = None
+    governor: Annotated[bool, Key(
+        "Hold jobs when memory is short. Without it, only the job limit applies.", True,
+        values.parse_switch,
+    )] = True
+    network: Annotated[str, Key(
+        "The container's network. The default, host, suits NCCL and proxies.", "host",
+        values.parse_name, flag="--network MODE", label="Network",
+        choices=("host", "bridge", "none"),
+    )] = "host"
+    mounts: Annotated[tuple[Mount, ...], Key(
+        "Host folders to mount in the container, each as SOURCE:/TARGET[:ro].",
+        ["/opt:/host/opt:ro"],
+        values.parse_mounts, _mount_texts, has_paths=True, flag="--mount SRC:DST[:ro]",
+        label="Mounts",
+    )] = ()
+    pip_index: Annotated[str | None, Key(
+        "A pip mirror for the build. By default, your own pip configuration applies.",
+        "https://mirror.example/simple", flag="--pip-index URL", label="pip index",
+    )] = None
+    git_mirrors: Annotated[tuple[str, ...], Key(
+        "A URL or folder for git to use in place of GitHub. FROM=TO replaces another address.",
+        ["https://mirror.example/github"],
+        parse_mirrors, has_paths=True, flag="--git-mirror [FROM=]TO",
+    )] = ()
+    skip_checks: Annotated[tuple[str, ...], Key(
+        "Checks that may fail without stopping the run. `stoker check` shows their ids.",
+        ["disk-build"], values.parse_names, flag="--skip-check ID", label="Skip checks",
+    )] = ()
+    options: Annotated[dict[str, str], Key(
+        "Options of the recipe.", {"py_version": "3.10"}, flag="--set KEY=VALUE",
+    )] = {}
+    env: Annotated[dict[str, str], Key(
+        "Variables for every step. The flag with no value passes on this shell's value.",
+        {"NCCL_DEBUG": "INFO"}, values.parse_variables, flag="--env NAME[=VALUE]",
+    )] = {}
     docker: DockerSettings = DockerSettings()
     lxd: LxdSettings = LxdSettings()
     kubernetes: KubernetesSettings = KubernetesSettings()
@@ -95,3 +266,56 @@ class Settings(Struct, frozen=True, kw_only=True):
     # What Stoker fetched `source` from, with the version or commit and no credentials. None for a
     # folder of the user's. Not a key.
     origin: str | None = None
+
+    @property
+    def implying_docker(self) -> list[str]:
+        """The settings that are given and that choose Docker when no runtime is named."""
+        return [name for name in ("image", "dockerfile", "container") if getattr(self, name)]
+
+
+# fmt: on
+class Setting(NamedTuple):
+    """One row of the table."""
+
+    # As in config.toml, such as `docker.shm_size`.
+    name: str
+    type: Any
+    key: Key
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        literals = [t for t in (self.type, *get_args(self.type)) if get_origin(t) in (Literal,)]
+        return get_args(literals[0]) if literals else self.key.choices
+
+    @property
+    def help(self) -> str:
+        """With the values that it accepts, where those are fixed."""
+        if self.choices and not self.key.choices:
+            return f"{self.key.help} One of {', '.join(self.choices)}."
+        return self.key.help
+
+    @property
+    def container(self) -> Any:
+        """`tuple` or `dict` for a setting with several values."""
+        return get_origin(self.type) if get_origin(self.type) in (tuple, dict) else None
+
+    def as_typed(self, settings: Settings) -> Any:
+        """Its value as config.toml would hold it. None where it is left to Stoker."""
+        value: Any = settings
+        for part in self.name.split("."):
+            value = getattr(value, part)
+        return self.key.unparse(value) if self.key.unparse and value is not None else value
+
+
+def _rows(struct: type[Struct], prefix: str = "") -> Iterator[Setting]:
+    for name, annotation in get_type_hints(struct, include_extras=True).items():
+        if get_origin(annotation) is Annotated:
+            yield Setting(prefix + name, *get_args(annotation))
+        elif hasattr(annotation, "__struct_fields__"):
+            yield from _rows(annotation, f"{name}.")
+
+
+@cache
+def table() -> dict[str, Setting]:
+    """Every setting by its name, in the order in which they are shown."""
+    return {setting.name: setting for setting in _rows(Settings)}

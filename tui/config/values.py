@@ -4,8 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from tui.config.settings import Mount
-from tui.tomlfile import pasted_option
+from tui.base.hints import pasted_option
 
 MAX_JOBS = 4096
 SMALLEST_MEMORY = 16 << 20
@@ -91,6 +90,12 @@ def parse_path(value: object, base: Path) -> str:
     return os.path.normpath(base / os.path.expanduser(str(value)))
 
 
+def parse_recipe(value: object, base: Path) -> object:
+    """A recipe's name, or the path of its file."""
+    is_file = "/" in str(value) or str(value).lower().endswith(".toml")
+    return parse_path(value, base) if is_file else value
+
+
 def parse_program(value: object, base: Path) -> str:
     """A bare name is left to be found on the PATH."""
     text = _text(value)
@@ -99,11 +104,10 @@ def parse_program(value: object, base: Path) -> str:
 
 def parse_mounts(value: object, base: Path) -> list[dict[str, object]]:
     specifications = value if isinstance(value, list | tuple) else [value]
-    mounts = [_parse_mount(specification, base) for specification in specifications]
-    return [{"source": m.source, "target": m.target, "readonly": m.readonly} for m in mounts]
+    return [_parse_mount(specification, base) for specification in specifications]
 
 
-def _parse_mount(value: object, base: Path) -> Mount:
+def _parse_mount(value: object, base: Path) -> dict[str, object]:
     text = _text(value)
     mode = text[-3:].lower() if text[-3:].lower() in (":ro", ":rw") else ""
     paths = text[: len(text) - len(mode)]
@@ -113,7 +117,8 @@ def _parse_mount(value: object, base: Path) -> Mount:
         if not separator and ":" in paths:
             raise ValueError(f"`{text}` is not SOURCE:/TARGET or SOURCE:/TARGET:ro")
         raise ValueError(f"{folder} does not exist")
-    return Mount(folder, os.path.normpath(f"/{target}") if separator else folder, mode == ":ro")
+    target = os.path.normpath(f"/{target}") if separator else folder
+    return {"source": folder, "target": target, "readonly": mode == ":ro"}
 
 
 def parse_names(value: object) -> list[str]:

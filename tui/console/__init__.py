@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tui.base.errors import StokerError, UsageError
 from tui.config.load import load_settings
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
 
 if TYPE_CHECKING:
     from tui.console.app import ConsoleApp

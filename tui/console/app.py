@@ -8,11 +8,11 @@ from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter
 
+from tui.base.errors import StokerError
 from tui.config.settings import ConsoleSettings, Settings
 from tui.console import look
 from tui.console.board import Board
 from tui.console.dialogs import PaneDialog, complain
-from tui.errors import StokerError
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from textual.widget import Widget
 
+from tui.base.errors import StokerError
 from tui.console.dialogs import complain
-from tui.errors import StokerError
 
 T = TypeVar("T")
 

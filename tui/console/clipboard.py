@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
-from tui import host, paths
-from tui.errors import StokerError
+from tui.base import host, paths
+from tui.base.errors import StokerError
 
 # Terminals drop an OSC 52 sequence that is longer than about 100,000 characters of base64.
 MAX_CLIPBOARD_BYTES = 74_000

@@ -8,12 +8,12 @@ from functools import partial
 from textual.app import SuspendNotSupported
 from textual.screen import Screen
 
+from tui.base.errors import StokerError
 from tui.config import values
 from tui.console.actions import Commands
 from tui.console.background import in_background
 from tui.console.dialogs import Confirm, Prompt, complain, tell
 from tui.console.scene import Scene
-from tui.errors import StokerError
 from tui.runs import control
 from tui.runs.folder import RunFolder
 
@@ -114,7 +114,7 @@ class RunControls:
         )
 
     def _retry(self) -> str:
-        from tui.runs.start import retry_run
+        from tui.supervisor.start import retry_run
 
         retry_run(self._run)
         return "Retrying."
@@ -123,12 +123,12 @@ class RunControls:
         """The import is slow, so only a run that ended in its smoke test pays for it."""
         if self._scene.state.stage != "smoke":
             return False
-        from tui.smoke.nccl_fix import can_fix_nccl
+        from tui.supervisor.nccl_fix import can_fix_nccl
 
         return can_fix_nccl(self._scene.state)
 
     def _fix_nccl(self) -> str:
-        from tui.smoke.nccl_fix import fix_nccl
+        from tui.supervisor.nccl_fix import fix_nccl
 
         fix_nccl(self._run)
         return "Providing libnccl, then testing again."

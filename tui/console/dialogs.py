@@ -12,20 +12,20 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
+from tui.base.errors import StokerError
+from tui.base.secrets import mask
+from tui.base.text import strip_controls
 from tui.console.actions import GROUPS, keys
 from tui.console.canvas import Pane
 from tui.console.line import Line, heading, paragraph, side_by_side
-from tui.errors import StokerError
-from tui.secrets import mask
-from tui.text import harmless
 
 
 def tell(widget: Widget, message: str) -> None:
-    widget.notify(harmless(mask(message)), markup=False, timeout=4)
+    widget.notify(strip_controls(mask(message)), markup=False, timeout=4)
 
 
 def complain(widget: Widget, error: StokerError) -> None:
-    widget.notify(harmless(mask(str(error))), markup=False, severity="error", timeout=12)
+    widget.notify(strip_controls(mask(str(error))), markup=False, severity="error", timeout=12)
 
 
 class Dialog(ModalScreen[None]):
@@ -49,10 +49,10 @@ class Prompt(Dialog):
         super().__init__()
         self._accept = accept
         self._box = Vertical(classes="dialog")
-        self._box.border_title = Content(harmless(title))
+        self._box.border_title = Content(strip_controls(title))
         self._box.border_subtitle = "enter accept · esc cancel"
-        self._about = Static(harmless(about), markup=False, classes="about")
-        self._input = Input(harmless(value), compact=True)
+        self._about = Static(strip_controls(about), markup=False, classes="about")
+        self._input = Input(strip_controls(value), compact=True)
         self._input.cursor_blink = False
 
     def compose(self) -> ComposeResult:
@@ -69,7 +69,7 @@ class Prompt(Dialog):
         try:
             self._accept(event.value)
         except ValueError as error:
-            self._about.update(f"✗ {harmless(mask(str(error)))}")
+            self._about.update(f"✗ {strip_controls(mask(str(error)))}")
             self._about.add_class("refused")
         else:
             self.dismiss()
@@ -136,8 +136,8 @@ class Confirm(Dialog):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as box:
-            box.border_title = Content(harmless(self._question))
-            yield Static(harmless(self._about), markup=False)
+            box.border_title = Content(strip_controls(self._question))
+            yield Static(strip_controls(self._about), markup=False)
             yield Static(
                 "[@click=screen.agree] y  yes [/]   [@click=screen.close] n  no [/]",
                 classes="answers",

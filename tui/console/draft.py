@@ -3,11 +3,12 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from tui.base.errors import StokerError
+from tui.base.hints import canonical
+from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
-from tui.console.fields import SOURCE_FIELD, Field, fields_for, option_field, recipe_field
-from tui.errors import StokerError
-from tui.recipes.plan import Plan
-from tui.tomlfile import canonical
+from tui.console.fields import Field, OptionField, fields_for, project_fields
+from tui.model.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Draft:
     @property
     def fields(self) -> list[Field]:
         own = fields_for(self.settings, self.plan)
-        return [recipe_field(self.recipes), SOURCE_FIELD, *own, *self.options]
+        return [*project_fields(self.recipes), *own, *self.options]
 
 
 def make_draft(settings: Settings) -> Draft:
@@ -32,6 +33,7 @@ def make_draft(settings: Settings) -> Draft:
     from tui.recipes import catalog
     from tui.recipes.planner import make_plan
 
+    register_secrets(settings)
     plan, problem, equivalent = None, None, ""
     try:
         plan = make_plan(settings)
@@ -45,8 +47,8 @@ def _options(settings: Settings) -> list[Field]:
     """The recipe's own, and any others that are set, so that a wrong one can be cleared."""
     from tui.recipes import catalog
 
-    fields = {
-        canonical(name): option_field(name, "Not an option of this recipe.", ())
+    fields: dict[str, Field] = {
+        canonical(name): OptionField(name, "Not an option of this recipe.", ())
         for name in settings.options
     }
     with contextlib.suppress(StokerError):
@@ -57,7 +59,7 @@ def _options(settings: Settings) -> list[Field]:
         else:
             return list(fields.values())
         own = {
-            canonical(name): option_field(name, option.help or "", tuple(option.choices or ()))
+            canonical(name): OptionField(name, option.help or "", tuple(option.choices or ()))
             for name, option in recipe.content.options.items()
         }
         fields = own | {name: stray for name, stray in fields.items() if name not in own}

@@ -1,95 +1,44 @@
 """The launch form's fields: which ones a runtime has, and how typed text becomes a setting."""
 
+import os
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, get_args
 
 from msgspec import convert, structs
 
+from tui.base.errors import StokerError
+from tui.base.hints import canonical, pasted_punctuation, suggest
+from tui.base.secrets import MASK, is_secret, mask
 from tui.config import values
-from tui.config.load import load_settings
-from tui.config.settings import Mount, RuntimeName, Settings
-from tui.errors import StokerError
-from tui.recipes.plan import Plan
-from tui.secrets import MASK, is_secret, mask
-from tui.tomlfile import canonical, pasted_punctuation, suggest
+from tui.config.load import load_settings, parse_value
+from tui.config.runtimes import uses_setting
+from tui.config.settings import Setting, Settings, table
+from tui.model.plan import Plan
 
 _DEFAULTS = Settings(source="")
-_CONTAINERS = ("docker", "lxd", "kubernetes")
-_OPTION = "options."
 
 
-def _size(size: int) -> str:
-    """Exactly, so that accepting it unchanged changes nothing."""
-    unit = next((power for power in (4, 3, 2, 1) if size % 1024**power == 0), 0)
-    return f"{size // 1024**unit}{'BKMGT'[unit]}"
+class Field(ABC):
+    """One row of the form. Where it has `choices`, the arrow keys step through them."""
 
+    def __init__(self, label: str, about: str, choices: tuple[str, ...]) -> None:
+        self.label, self.about, self.choices = label, about, choices
 
-def _path(text: str) -> str:
-    path = values.parse_path(text, Path.cwd())
-    if not Path(path).exists():
-        raise ValueError(f"{path} does not exist")
-    return path
-
-
-def _mounts(text: str) -> tuple[Mount, ...]:
-    return convert(values.parse_mounts(shlex.split(text), Path.cwd()), tuple[Mount, ...])
-
-
-def _show_mounts(mounts: tuple[Mount, ...]) -> str:
-    return shlex.join(f"{m.source}:{m.target}{':ro' * m.readonly}" for m in mounts)
-
-
-def _labels(text: str) -> dict[str, str]:
-    pairs = [word.partition("=") for word in text.replace(",", " ").split()]
-    if not all(key and sign for key, sign, _ in pairs):
-        raise ValueError(f"`{text}` is not KEY=VALUE")
-    return {key: value for key, _, value in pairs}
-
-
-def _show_labels(labels: dict[str, str]) -> str:
-    return " ".join(f"{key}={value}" for key, value in labels.items())
-
-
-@dataclass(frozen=True)
-class Field:
-    # The key in config.toml.
-    key: str
-    label: str
-    about: str
-    runtimes: tuple[str, ...] = get_args(RuntimeName)
-    # Where there are any, the arrows step through them. With no `parse`, nothing else is accepted.
-    choices: tuple[str, ...] = ()
-    parse: Callable[[str], object] | None = None
-    show: Callable[[Any], str] = str
-
-    def _value(self, settings: Settings) -> object:
-        if name := self._option:
-            return next((v for k, v in settings.options.items() if canonical(k) == name), None)
-        return reduce(getattr, self.key.split("."), settings)
-
-    @property
-    def _option(self) -> str:
-        return canonical(self.key[len(_OPTION) :]) if self.key.startswith(_OPTION) else ""
-
-    def _masked(self, text: str) -> str:
-        return MASK if text and self._option and is_secret(self._option, "") else mask(text)
-
+    @abstractmethod
     def given(self, settings: Settings) -> str:
         """What the user has set, masked. Empty leaves it to Stoker."""
-        value = self._value(settings)
-        return "" if value is None else self._masked(self.show(value))
+
+    @abstractmethod
+    def _planned(self, plan: Plan) -> str:
+        """What Stoker has chosen, masked."""
+
+    @abstractmethod
+    def _with_text(self, settings: Settings, text: str) -> Settings: ...
 
     def settled(self, settings: Settings, plan: Plan | None) -> str:
         """What will be used, where that is known."""
-        if (given := self.given(settings)) or plan is None:
-            return given
-        if self._option:
-            return self._masked(plan.options.get(self.key[len(_OPTION) :], ""))
-        return mask(getattr(plan, self.key, None) or "")
+        return self.given(settings) or (self._planned(plan) if plan else "")
 
     def applied(self, settings: Settings, text: str) -> Settings:
         """Empty text goes back to the default. Raises `ValueError` with the reason."""
@@ -98,140 +47,98 @@ class Field:
             return settings
         if MASK in text:
             raise ValueError(f"{MASK} stands for a secret. Type the whole value.")
-        value = self._parsed(text) if text else self._value(_DEFAULTS)
-        if name := self._option:
-            options = {k: v for k, v in settings.options.items() if canonical(k) != name}
-            added = {self.key[len(_OPTION) :]: text} if text else {}
-            return structs.replace(settings, options=options | added)
-        table, _, key = self.key.rpartition(".")
-        if table:
-            key, value = table, structs.replace(getattr(settings, table), **{key: value})
-        return structs.replace(settings, **{key: value})
+        return self._with_text(settings, text)
+
+
+class SettingField(Field):
+    def __init__(self, setting: Setting, choices: tuple[str, ...] = ()) -> None:
+        hints = {tuple: " Put spaces between them.", dict: " Type KEY=VALUE, with spaces between."}
+        about = setting.key.help + hints.get(setting.container, "")
+        super().__init__(setting.key.label, about, choices or setting.choices)
+        self._setting = setting
+
+    def given(self, settings: Settings) -> str:
+        value = self._setting.as_typed(settings)
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        if value is None:
+            return ""
+        return mask(shlex.join(value) if self._setting.container else str(value))
+
+    def _planned(self, plan: Plan) -> str:
+        return mask(getattr(plan, self._setting.name, None) or "")
+
+    def _with_text(self, settings: Settings, text: str) -> Settings:
+        section, _, key = self._setting.name.rpartition(".")
+        defaults = getattr(_DEFAULTS, section, _DEFAULTS)
+        change = {key: self._parsed(text) if text else getattr(defaults, key)}
+        if section:
+            change = {section: structs.replace(getattr(settings, section), **change)}
+        return structs.replace(settings, **change)
 
     def _parsed(self, text: str) -> object:
-        if self.parse:
-            try:
-                return self.parse(text)
-            except ValueError as error:
-                raise ValueError(f"{error}. {pasted_punctuation(text) or ''}".strip()) from None
-        names = {canonical(choice): choice for choice in self.choices}
-        if names and canonical(text) not in names:
-            raise ValueError(f"`{text}` is not on offer. {suggest(text, self.choices)}")
-        return names.get(canonical(text), text)
-
-
-_DOCKER, _LXD, _KUBERNETES = (("docker",), ("lxd",), ("kubernetes",))
-
-_FIELDS = (
-    Field("runtime", "Runtime", "Where the steps run.", choices=get_args(RuntimeName)),
-    Field("image", "Image", "The image to build in.", _CONTAINERS),
-    Field("dockerfile", "Dockerfile", "Build the image from this file.", _DOCKER, parse=_path),
-    Field("container", "Container", "One of your own. Stoker never removes it.", _DOCKER + _LXD),
-    Field(
-        "gpus",
-        "GPUs",
-        "all, none, free, or indices such as 0,1.",
-        choices=("all", "free", "none"),
-        parse=values.parse_gpus,
-    ),
-    Field("jobs", "Jobs", "A ceiling; the governor may go lower.", parse=values.parse_count),
-    Field(
-        "memory",
-        "Memory",
-        "The most RAM to use, such as 64G.",
-        parse=values.parse_memory,
-        show=_size,
-    ),
-    Field("cpus", "CPUs", "How many CPUs it may use.", _CONTAINERS, parse=values.parse_count),
-    Field(
-        "network",
-        "Network",
-        "host suits NCCL and proxies.",
-        _DOCKER,
-        ("host", "bridge", "none"),
-        str,
-    ),
-    Field(
-        "mounts",
-        "Mounts",
-        "SOURCE:/TARGET[:ro], with spaces between.",
-        _DOCKER + _LXD,
-        parse=_mounts,
-        show=_show_mounts,
-    ),
-    Field("docker.context", "Context", "The Docker context to use.", _DOCKER),
-    Field(
-        "docker.gpu_mode",
-        "GPU mode",
-        "How the engine is asked for GPUs.",
-        _DOCKER,
-        ("auto", "gpus", "cdi", "runtime"),
-    ),
-    Field(
-        "docker.shm_size",
-        "/dev/shm",
-        "Shared memory, which NCCL uses.",
-        _DOCKER,
-        parse=values.parse_size,
-        show=_size,
-    ),
-    Field("lxd.client", "Client", "The command that reaches the daemon.", _LXD, ("lxc", "incus")),
-    Field("lxd.profile", "Profile", "The profile to launch with.", _LXD),
-    Field("lxd.cuda_folder", "CUDA folder", "A shared CUDA and cuDNN folder.", _LXD, parse=_path),
-    Field("kubernetes.context", "Context", "A context from your kubeconfig.", _KUBERNETES),
-    Field("kubernetes.namespace", "Namespace", "Where the pod is made.", _KUBERNETES),
-    Field(
-        "kubernetes.source_claim",
-        "Source claim",
-        "A volume claim that holds the source.",
-        _KUBERNETES,
-    ),
-    Field("kubernetes.claim_path", "Claim path", "Where in the claim it is.", _KUBERNETES),
-    Field("kubernetes.git_url", "Git URL", "Clone this, and copy no local tree.", _KUBERNETES),
-    Field("kubernetes.git_ref", "Git ref", "The branch, tag or commit to clone.", _KUBERNETES),
-    Field("kubernetes.pull_secret", "Pull secret", "For a private image.", _KUBERNETES),
-    Field(
-        "kubernetes.node_selector",
-        "Node labels",
-        "KEY=VALUE, with spaces between.",
-        _KUBERNETES,
-        parse=_labels,
-        show=_show_labels,
-    ),
-    Field("pip_index", "pip index", "A mirror for pip to use."),
-    Field("smoke.device", "Smoke device", "cpu proves nothing about NCCL.", choices=("gpu", "cpu")),
-    Field(
-        "skip_checks",
-        "Skip checks",
-        "Ids of checks that may not fail the run.",
-        parse=lambda text: tuple(values.parse_names(text)),
-        show=", ".join,
-    ),
-)
-
-
-class _SourceField(Field):
-    def applied(self, settings: Settings, text: str) -> Settings:
-        """Another checkout has its own config."""
-        if text.strip() in ("", settings.source):
-            return settings
+        setting = self._setting
         try:
-            return load_settings({"source": text.strip()})
+            value = parse_value(setting, self._split(text), Path.cwd())
+        except ValueError as error:
+            raise ValueError(f"{error}. {pasted_punctuation(text) or ''}".strip()) from None
+        if setting.key.parse is values.parse_path and not os.path.exists(str(value)):
+            raise ValueError(f"{value} does not exist.")
+        if setting.choices and not setting.key.choices:
+            value = canonical(str(value))
+            if value not in setting.choices:
+                raise ValueError(f"`{text}` is not a choice. {suggest(text, setting.choices)}")
+        return convert(value, setting.type)
+
+    def _split(self, text: str) -> object:
+        """The text as config.toml would hold it."""
+        if self._setting.container is dict:
+            pairs = [word.partition("=") for word in shlex.split(text.replace(",", " "))]
+            if not all(key and sign for key, sign, _ in pairs):
+                raise ValueError(f"`{text}` is not KEY=VALUE")
+            return {key: value for key, _, value in pairs}
+        return shlex.split(text) if self._setting.container else text
+
+
+class _SourceField(SettingField):
+    def _with_text(self, settings: Settings, text: str) -> Settings:
+        """Another checkout has its own config, so the form starts again from that."""
+        try:
+            return load_settings({"source": text}) if text else settings
         except StokerError as error:
             raise ValueError(error.cause) from None
 
 
-SOURCE_FIELD = _SourceField("source", "Source", "The checkout. Another one starts the form afresh.")
+class OptionField(Field):
+    """An option of the recipe. Its label is the option's name."""
+
+    def _masked(self, text: str) -> str:
+        return MASK if text and is_secret(canonical(self.label), "") else mask(text)
+
+    def _is_mine(self, name: str) -> bool:
+        return canonical(name) == canonical(self.label)
+
+    def given(self, settings: Settings) -> str:
+        return self._masked(next((v for k, v in settings.options.items() if self._is_mine(k)), ""))
+
+    def _planned(self, plan: Plan) -> str:
+        return self._masked(plan.options.get(self.label, ""))
+
+    def _with_text(self, settings: Settings, text: str) -> Settings:
+        others = {k: v for k, v in settings.options.items() if not self._is_mine(k)}
+        return structs.replace(settings, options=others | ({self.label: text} if text else {}))
 
 
-def recipe_field(names: tuple[str, ...]) -> Field:
-    return Field("recipe", "Recipe", "A recipe's name, or its file.", choices=names, parse=str)
-
-
-def option_field(name: str, about: str, choices: tuple[str, ...]) -> Field:
-    return Field(f"{_OPTION}{name}", name, about, choices=choices, parse=str)
+def project_fields(recipes: tuple[str, ...]) -> list[Field]:
+    """The first two rows, which say what to build."""
+    return [SettingField(table()["recipe"], recipes), _SourceField(table()["source"])]
 
 
 def fields_for(settings: Settings, plan: Plan | None) -> list[Field]:
+    """The other settings that have an effect in the chosen runtime."""
     runtime = settings.runtime or (plan.runtime if plan else "local")
-    return [field for field in _FIELDS if runtime in field.runtimes]
+    return [
+        SettingField(row)
+        for name, row in table().items()
+        if row.key.label and name not in ("recipe", "source") and uses_setting(runtime, name)
+    ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from tui.base.text import format_duration, format_size
 from tui.console import charts
 from tui.console.actions import hints
 from tui.console.canvas import Canvas
@@ -11,7 +12,6 @@ from tui.console.line import Line, elide, joined
 from tui.console.look import mark, state_ink
 from tui.console.scene import Scene
 from tui.runs.state import RunState
-from tui.text import format_duration, format_size
 
 
 class Header(Canvas):

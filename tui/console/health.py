@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from tui.base.text import format_size
 from tui.console.scene import Scene
 from tui.runs.state import RunState
-from tui.text import format_size
 
 # How long a note that asks for a person stays in the header.
 _NOTE_S = 600

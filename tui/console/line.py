@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.cells import cell_len, chop_cells
 from rich.style import Style
 
-from tui.text import harmless
+from tui.base.text import strip_controls
 
 # Names from `look.ROLES` joined by spaces, or a compiler's own colours.
 Ink = str | Style
@@ -15,7 +15,7 @@ _WORD = re.compile(r" *[^ ]+")
 
 
 def _one_row(text: str) -> str:
-    return text if text.isprintable() else re.sub(r"[^\S\u3000]", " ", harmless(text))
+    return text if text.isprintable() else re.sub(r"[^\S\u3000]", " ", strip_controls(text))
 
 
 def _cells(text: str) -> int:
@@ -136,7 +136,7 @@ def paragraph(text: str, width: int, ink: Ink = "", lead: Line | None = None) ->
     lead = lead or Line()
     room = max(2, width - lead.width)
     rows: list[str] = []
-    for source in harmless(text).expandtabs(4).splitlines():
+    for source in strip_controls(text).expandtabs(4).splitlines():
         rows.append("")
         for word in _WORD.findall(source):
             if _cells(rows[-1] + word) <= room:

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from tui.runs.governing import Governing
+from tui.model.governor import GovernorStatus
 from tui.runs.state import RunState
 from tui.telemetry.model import HISTORY_LENGTH, Snapshot
 
@@ -19,5 +19,5 @@ class Scene:
     build_history: deque[int] = field(default_factory=lambda: deque(maxlen=HISTORY_LENGTH))
 
     @property
-    def governing(self) -> Governing:
+    def governing(self) -> GovernorStatus:
         return self.state.live.governing

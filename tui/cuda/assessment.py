@@ -10,7 +10,7 @@ from tui.cuda.fit import Machine, Reason, allows, gpu_reasons, host_reasons
 from tui.cuda.frameworks import FRAMEWORKS
 from tui.cuda.inspection import Inspection
 from tui.cuda.linking import Linking
-from tui.smoke.ladder.variant import CPU_ONLY
+from tui.inside.ladder.variant import CPU_ONLY
 
 _ABI_NAMES = {True: "the C++11 ABI", False: "the pre-C++11 ABI"}
 

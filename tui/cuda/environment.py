@@ -8,21 +8,20 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 
-from tui import host
+from tui import inside
+from tui.base import host
+from tui.base.errors import UsageError
 from tui.cuda.binary import Binary, read_binary
 from tui.cuda.fit import Machine
 from tui.cuda.frameworks import FRAMEWORKS, own_version
 from tui.cuda.streams import Damaged
-from tui.errors import UsageError
-from tui.smoke import ladder
-from tui.smoke.ladder.protocol import RECORD_PREFIX
-from tui.smoke.ladder.variant import cuda_in_files
+from tui.inside.ladder.protocol import RECORD_PREFIX
+from tui.inside.ladder.variant import cuda_in_files
 
 
 def survey_python(python: str) -> Machine:
     """Everything but the driver and the GPUs. Raises `UsageError`."""
-    start = Path(ladder.__file__).with_name("start.py")
-    answer = host.run([python, "-B", str(start), "survey"], cwd="/")
+    answer = host.run([python, inside.START_SCRIPT, "ladder.survey"], cwd="/")
     for line in answer.stdout.splitlines():
         if line.startswith(RECORD_PREFIX):
             return msgspec.json.decode(line.removeprefix(RECORD_PREFIX), type=Machine)

@@ -19,7 +19,7 @@ _NAMES_SHOWN = 3
 
 
 class Machine(Struct, frozen=True, kw_only=True):
-    """One Python and the machine under it, as `tui.smoke.ladder.survey` describes them."""
+    """One Python and the machine under it, as `tui.inside.ladder.survey` describes them."""
 
     python: str
     # Python's SOABI, such as `cpython-36m-x86_64-linux-gnu`.

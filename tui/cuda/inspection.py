@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from tui.base.errors import UsageError
 from tui.cuda.binary import Binary, read_binary
 from tui.cuda.contents import Contents, Framework, GpuFile, in_order, newest
 from tui.cuda.frameworks import FRAMEWORKS, cuda_in_name, needed_framework
 from tui.cuda.streams import Damaged
 from tui.cuda.wheel import ZIP_START, Wheel, read_wheel, recorded_tools
-from tui.errors import UsageError
-from tui.smoke.ladder.variant import CPU_ONLY
+from tui.inside.ladder.variant import CPU_ONLY
 
 _NVIDIA_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cudss|cufft\w*|cufile\w*|cupti|curand|cusolver\w*"

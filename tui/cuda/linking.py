@@ -9,14 +9,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tui.checks.probes.libraries import Loader
-from tui.checks.probes.place import Place
 from tui.cuda.binary import Binary
 from tui.cuda.contents import numbers
 from tui.cuda.environment import Environment
 from tui.cuda.fit import Reason, Status, allows, some_of
 from tui.cuda.frameworks import FRAMEWORKS
 from tui.cuda.inspection import Inspection
+from tui.inside.probes.libraries import Loader
+from tui.inside.probes.place import Place
 
 _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
 _DRIVER_LIBRARY = re.compile(r"lib(cuda|nvcuvid|nvidia-[\w-]+)\.so.*")

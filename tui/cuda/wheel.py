@@ -17,7 +17,7 @@ from tui.cuda.binary import Binary, is_runnable, read_binary
 from tui.cuda.contents import Framework
 from tui.cuda.frameworks import included_framework
 from tui.cuda.streams import BLOCK_BYTES, Damaged, copy_of, sha256_of
-from tui.smoke.ladder.variant import cuda_in_files
+from tui.inside.ladder.variant import cuda_in_files
 
 ZIP_START = b"PK"
 # zipfile raises the last two for an encrypted member and for an unknown kind of compression.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tui.diagnosis.finding import Finding
+from tui.model.finding import Finding
 
 # The imports inside the functions keep the matcher away from commands that only show findings.
 

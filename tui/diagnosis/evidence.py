@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from tui.diagnosis.finding import Finding
+from tui.base.text import format_size
 from tui.diagnosis.rules import UNKNOWN
 from tui.diagnosis.scanner import Scanner
-from tui.runs.governing import Governing, StepResult
-from tui.text import format_size
+from tui.model.finding import Finding
+from tui.model.governor import GovernorStatus, StepResult
 
 _KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # Text that shows only a SIGKILL. A failed allocation is out of memory with no kill at all.
@@ -25,7 +25,7 @@ def conclude(
     findings: list[Finding],
     *,
     result: StepResult,
-    governing: Governing,
+    governing: GovernorStatus,
     read_file: Callable[[str], bytes | None],
 ) -> list[Finding]:
     """The findings for a step that failed; at least one. `read_file` expands a glob."""
@@ -83,7 +83,7 @@ def _follow_pointers(
     return followed + [found for found in findings if found.cause not in causes]
 
 
-def _out_of_memory(where: Finding, result: StepResult, governing: Governing) -> Finding:
+def _out_of_memory(where: Finding, result: StepResult, governing: GovernorStatus) -> Finding:
     if result.memory_failure:
         proof = result.memory_failure.rstrip(".") + "."
     elif result.oom_kills:
@@ -106,7 +106,7 @@ def _out_of_memory(where: Finding, result: StepResult, governing: Governing) -> 
     )
 
 
-def _memory_fix(result: StepResult, governing: Governing) -> str:
+def _memory_fix(result: StepResult, governing: GovernorStatus) -> str:
     room = governing.budget_bytes or governing.limit_bytes
     largest = max(result.largest, key=lambda target: target.peak_bytes, default=None)
     more_memory = "raise `--memory` if it is set, free some RAM, or add swap"

@@ -4,9 +4,9 @@ import re
 from functools import cache
 from typing import Literal
 
+from tui.base.text import strip_controls
 from tui.diagnosis.lines import Block
 from tui.diagnosis.rulebook import current_rulebook
-from tui.text import harmless
 
 _WARNING = re.compile(
     r"(?<![\w/.-])(?:warning(?: ?:| #| at | \()|(?:\w*Warning|WARNING|WARN)\b(?![./])|W\d{4} )|警告"
@@ -18,7 +18,7 @@ _rulebook = cache(current_rulebook)
 def severity(line: str) -> Literal["error", "warning"] | None:
     if error_offsets(line.encode(errors="replace")):
         return "error"
-    return "warning" if _WARNING.search(harmless(line)) else None
+    return "warning" if _WARNING.search(strip_controls(line)) else None
 
 
 def error_offsets(block: bytes) -> list[int]:

@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from msgspec import structs
 
-from tui.diagnosis.finding import Finding
+from tui.base.errors import UsageError
+from tui.diagnosis.parallel import feed_in_parallel
 from tui.diagnosis.scanner import BLOCK_BYTES, Scanner
-from tui.diagnosis.skimming import feed_in_parallel
-from tui.errors import UsageError
+from tui.model.finding import Finding
 
 _HEAD_BYTES = 1024
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"BZh": "bz2"}

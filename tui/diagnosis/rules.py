@@ -7,10 +7,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
-from tui import paths, tomlfile
+from tui.base import paths, tomlfile
+from tui.base.errors import UsageError
 from tui.diagnosis.lines import comparable
 from tui.diagnosis.matching import Pattern
-from tui.errors import UsageError
 
 BUILTIN = Path(__file__).with_name("builtin")
 UNKNOWN = "unknown"

@@ -1,9 +1,9 @@
 """Reads a log as it grows, in bounded memory, and keeps its findings."""
 
-import os
 import re
 
-from tui.diagnosis.finding import Finding
+from tui.base import secrets
+from tui.base.text import strip_controls
 from tui.diagnosis.lines import Block, comparable, count_newlines, decode
 from tui.diagnosis.ranking import Sighting, root_causes
 from tui.diagnosis.rulebook import (
@@ -14,8 +14,7 @@ from tui.diagnosis.rulebook import (
     current_rulebook,
 )
 from tui.diagnosis.rules import UNKNOWN
-from tui.secrets import Masker
-from tui.text import harmless
+from tui.model.finding import Finding
 
 # Small enough to stay in the processor's cache. A longer line is read in pieces of this size.
 BLOCK_BYTES = 256 << 10
@@ -33,7 +32,7 @@ class Scanner:
 
     def __init__(self, *, first_line: int = 1, first_offset: int = 0) -> None:
         self._rulebook = current_rulebook()
-        self._masker = Masker(os.environ)
+        self._masker = secrets.masker()
         self._first_line = self._line = first_line
         self._offset = first_offset
         self._returns = 0
@@ -170,7 +169,7 @@ class Scanner:
         return Finding(
             cause=seen.rule.cause,
             line=seen.line + (seen.returns if only_returns_end_lines else 0),
-            text=self._masker.text(harmless(seen.text.replace("\r", "^M"))).strip(),
+            text=self._masker.text(strip_controls(seen.text.replace("\r", "^M"))).strip(),
             title=seen.rule.title,
             explanation=seen.rule.explanation,
             fix=seen.rule.fix,

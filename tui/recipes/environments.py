@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tui.checks.tables import Version, version
+from tui.base.versions import Version, version
 from tui.recipes.loader import read_start
 
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tui.checks.tables import Version, load_tables, version
+from tui.base.errors import UsageError
+from tui.base.versions import Version, version
 from tui.cuda.architectures import dotted
-from tui.errors import UsageError
-from tui.recipes.plan import Choice, CudaRange
+from tui.cuda.tables import load_tables
+from tui.model.plan import Choice, CudaRange
 
 _IMAGE_CUDA = re.compile(
     r"(?:cuda|\bcu)[:-]?(?:(?P<dotted>\d{1,2}\.\d)(?!\d)|(?P<joined>1\d\d)(?![\d.]))"

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from textwrap import indent
 
-from tui.recipes.plan import Stage, Step
+from tui.model.plan import Stage, Step
 from tui.recipes.template import quote
 
 # Copying a self-contained pip takes a moment and no network, where ensurepip takes seconds and

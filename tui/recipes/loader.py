@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import structs
 
-from tui import paths, tomlfile
-from tui.errors import UsageError
+from tui.base import paths, tomlfile
+from tui.base.errors import UsageError
+from tui.base.hints import canonical, suggest
+from tui.base.text import strip_controls
 from tui.recipes.recipe import RecipeFile, RecipeStep, overlay, without
 from tui.recipes.validation import validate
-from tui.text import harmless
-from tui.tomlfile import canonical, suggest
 
 BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -62,7 +62,9 @@ def load_recipe(name: str) -> Recipe:
     """`name` is a recipe's name, or the path of a TOML file."""
     path = _locate(name, Path.cwd())
     if path is None:
-        raise UsageError(harmless(f"There is no recipe `{name}`."), suggest(name, recipe_files()))
+        raise UsageError(
+            strip_controls(f"There is no recipe `{name}`."), suggest(name, recipe_files())
+        )
     return Recipe(path.stem, path, _load(path, ()))
 
 

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tui.checks.tables import Version
+from tui.base.errors import UsageError
+from tui.base.hints import canonical, pasted_punctuation, suggest
+from tui.base.text import strip_controls
+from tui.base.tomlfile import MAX_DEPTH
+from tui.base.versions import Version
 from tui.cuda import architectures, toolkit
-from tui.errors import UsageError
+from tui.model.plan import Choice
 from tui.recipes import environments, template
 from tui.recipes.catalog import find_files
 from tui.recipes.hardware import Hardware
 from tui.recipes.loader import Recipe, read_start
-from tui.recipes.plan import Choice
 from tui.recipes.recipe import Condition, Option, Variant, overlay
 from tui.recipes.values import checked_value, write_architectures
-from tui.text import harmless
-from tui.tomlfile import MAX_DEPTH, canonical, pasted_punctuation, suggest
 
 
 class Resolution:
@@ -97,7 +98,9 @@ class Resolution:
         catch_all = [name for name, o in self.content.options.items() if o.kind == "arguments"]
         if catch_all and not pasted_punctuation(key):
             hint += f" Other arguments go in --set {catch_all[0]}='...'."
-        return UsageError(harmless(f"The {self._recipe.name} recipe has no option `{key}`."), hint)
+        return UsageError(
+            strip_controls(f"The {self._recipe.name} recipe has no option `{key}`."), hint
+        )
 
     def _applies(self, variant: Variant) -> bool:
         return (

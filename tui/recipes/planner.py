@@ -6,23 +6,22 @@ import shlex
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 from msgspec import structs
 
-from tui.checks.tables import version
+from tui.base.errors import UsageError
+from tui.base.hints import canonical
+from tui.base.text import strip_controls
+from tui.base.versions import version
 from tui.config.settings import RuntimeName, Settings
 from tui.cuda import toolkit
 from tui.cuda.architectures import dotted
-from tui.errors import UsageError
+from tui.model.plan import BuildTree, Choice, CudaRange, Needs, Plan, SmokeTest
 from tui.recipes import catalog, environments, install, steps
 from tui.recipes.hardware import Hardware, choose_image, image_cuda, read_hardware
 from tui.recipes.loader import Recipe
 from tui.recipes.options import Resolution
-from tui.recipes.plan import BuildTree, Choice, CudaRange, Needs, Plan, SmokeTest
 from tui.recipes.template import Value, as_text
-from tui.text import harmless
-from tui.tomlfile import canonical
 
 _AS_BEFORE = "as in the run's first attempt"
 _ASKED = "you chose it"
@@ -172,7 +171,7 @@ class _Planner:
     def _choose_recipe(self) -> Recipe:
         source = Path(self.settings.source)
         if not source.is_dir():
-            raise UsageError(harmless(f"There is no folder {source}."), "Check --source.")
+            raise UsageError(strip_controls(f"There is no folder {source}."), "Check --source.")
         if self.settings.recipe:
             recipe, reason = catalog.load_recipe(self.settings.recipe), _ASKED
         elif self.earlier:
@@ -181,7 +180,7 @@ class _Planner:
             recipe, reason = detection.recipe, detection.reason
         else:
             raise UsageError(
-                harmless(f"No recipe fits {source}."),
+                strip_controls(f"No recipe fits {source}."),
                 "Go to the top of a checkout, or give --source DIR or --recipe NAME "
                 f"({', '.join(catalog.names())}). `stoker run -- COMMAND` needs no recipe.",
             )
@@ -203,7 +202,7 @@ class _Planner:
             runtime, reason = self.recipe.content.runtime or "local", "the recipe's"
         else:
             runtime, reason = "local", "nothing is built"
-        return cast(RuntimeName, self._choose("runtime", runtime, reason))
+        return self._choose("runtime", runtime, reason)
 
     def _why_local(self) -> str:
         """A build against another package is made where the user has that package."""

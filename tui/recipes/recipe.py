@@ -4,8 +4,8 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
+from tui.base.hints import canonical
 from tui.config.settings import Device, RuntimeName
-from tui.tomlfile import canonical
 
 StepStage = Literal["setup", "configure", "build", "install"]
 OptionKind = Literal["text", "path", "arguments", "architectures", "python", "toolkit"]

@@ -10,13 +10,13 @@ from typing import cast
 
 from msgspec import structs
 
+from tui.base.hints import canonical
 from tui.config.settings import Settings
+from tui.inside.ladder import compat
+from tui.model.plan import STAGES, Stage, Step
 from tui.recipes import install, submodules
-from tui.recipes.plan import STAGES, Stage, Step
 from tui.recipes.recipe import RecipeFile, RecipeStep
 from tui.recipes.template import Values, as_script, as_text, as_word
-from tui.smoke.ladder import compat
-from tui.tomlfile import canonical
 
 DEFAULT_PYTHON = "python3"
 _BUILD_VENV = "$STOKER_TREE_CACHE/venv"

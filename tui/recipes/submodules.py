@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from tui.recipes.plan import Step
+from tui.model.plan import Step
 
 
 def fetch_step(unused: Sequence[str], *, owned: bool) -> Step:

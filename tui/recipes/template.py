@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tui.tomlfile import canonical, pasted_punctuation
+from tui.base.hints import canonical, pasted_punctuation
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_][\w-]*)\s*\}\}")
 _FOLDER_VARIABLE = re.compile(r"(\$STOKER_(?:SOURCE|WORK|CACHE|TREE_CACHE))(/.*)?", re.DOTALL)

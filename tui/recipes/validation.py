@@ -6,10 +6,11 @@ from typing import get_args
 
 from msgspec import Struct, structs
 
+from tui.base.hints import canonical, suggest
+from tui.base.tomlfile import Document, Keys
 from tui.recipes import template
 from tui.recipes.recipe import Body, RecipeFile, RecipeStep, StepStage, Variant, overlay
 from tui.recipes.values import problem_with
-from tui.tomlfile import Document, Keys, canonical, suggest
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STAGES: tuple[str, ...] = get_args(StepStage)

@@ -4,14 +4,14 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from tui.checks.tables import load_tables
+from tui.base.errors import UsageError
+from tui.base.hints import canonical
+from tui.base.secrets import Masker
+from tui.base.text import strip_controls
 from tui.cuda import architectures
-from tui.errors import UsageError
+from tui.cuda.tables import load_tables
 from tui.recipes import template
 from tui.recipes.recipe import Option
-from tui.secrets import Masker
-from tui.text import harmless
-from tui.tomlfile import canonical
 
 _SYNONYMS = ({"on", "true", "yes", "y", "1"}, {"off", "false", "no", "n", "0"})
 _PATH_KINDS = ("path", "python", "toolkit")
@@ -22,7 +22,7 @@ _LONGEST_VALUE = 16_000
 def checked_value(name: str, value: str, option: Option) -> str:
     """The value as the project spells it. Raises `UsageError`."""
     if problem := problem_with(value, option):
-        shown = Masker({**os.environ, name: value}).text(harmless(value))
+        shown = Masker({**os.environ, name: value}).text(strip_controls(value))
         raise UsageError(f"Option {name} cannot be `{shown[:_LONGEST_SHOWN]}`.", problem)
     if option.kind in _PATH_KINDS:
         return os.path.expanduser(value)
@@ -38,7 +38,7 @@ def problem_with(value: str, option: Option) -> str | None:
     suspect = value[:1] if option.kind in _PATH_KINDS else value
     if pasted := template.pasted_syntax(suspect):
         return pasted
-    if harmless(value) != value or "\n" in value:
+    if strip_controls(value) != value or "\n" in value:
         return "It holds a line break or a control character."
     if option.choices and value and not _chosen(value, option.choices):
         return f"Choose from: {', '.join(option.choices)}."

@@ -13,14 +13,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tui import __version__
-from tui.errors import StokerError
-from tui.recipes.plan import Plan
+from tui.base import secrets
+from tui.base.errors import StokerError
+from tui.base.secrets import Masker
+from tui.base.text import format_duration, format_size, strip_controls
+from tui.model.plan import Plan
+from tui.model.smoke import SmokeReport
 from tui.reports import timeline
 from tui.runs.folder import RunFolder
 from tui.runs.state import RunState
-from tui.secrets import Masker
-from tui.smoke.model import SmokeReport
-from tui.text import format_duration, format_size, harmless
 
 _TAIL_LINES = 40
 _TAIL_BYTES = 64 << 10
@@ -111,11 +112,11 @@ def _render(template: str, contents: dict[str, Any], **options: Any) -> str:
 
 
 def _cleaner(masker: Masker) -> Callable[[object], str]:
-    return lambda value: masker.text(harmless(str(value)))
+    return lambda value: masker.text(strip_controls(str(value)))
 
 
 def as_html(run: RunFolder) -> str:
-    masker = Masker(os.environ)
+    masker = secrets.masker()
     clean = _cleaner(masker)
 
     def prose(text: str) -> Markup:
@@ -135,7 +136,7 @@ def _fence(text: str, least: int) -> str:
 
 
 def as_markdown(run: RunFolder) -> str:
-    masker = Masker(os.environ)
+    masker = secrets.masker()
     clean = _cleaner(masker)
 
     def block(text: str) -> _Verbatim:

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 from rich.cells import cell_len, set_cell_size
 
-from tui.reports.public import PublicRun
+from tui.base.text import format_duration, format_size
+from tui.runs.public import PublicRun
 from tui.telemetry.model import Consumer, Gpu, GpuProcess, Gpus, Memory, Snapshot
-from tui.text import format_duration, format_size
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tui.errors import StokerError, UsageError
-from tui.reports.public import PublicRun, list_public
+from tui.base.errors import StokerError, UsageError
+from tui.runs.public import PublicRun, list_public
 from tui.telemetry.model import Gpu, Memory, Snapshot
 from tui.telemetry.monitor import Monitor, read_machine
 from tui.telemetry.nvml import THROTTLE_REASONS

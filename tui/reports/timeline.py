@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tui.base.text import format_duration, format_size
 from tui.runs import events
-from tui.text import format_duration, format_size
 
 COLUMNS = 300
 _MOST_SPANS = 200

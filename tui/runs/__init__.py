@@ -1,1 +1,1 @@
-"""The supervisor, its stages and events, the run folder and the control socket."""
+"""The run folder: its events, its state, and the socket that controls a live run."""

@@ -5,8 +5,8 @@ import os
 import time
 from pathlib import Path
 
-from tui import paths
-from tui.errors import UsageError
+from tui.base import paths
+from tui.base.errors import UsageError
 from tui.runs.folder import RunFolder
 
 

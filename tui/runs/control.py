@@ -10,11 +10,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from tui.base.errors import StokerError, UsageError
+from tui.base.hints import pasted_punctuation
 from tui.config import values
-from tui.errors import StokerError, UsageError
 from tui.runs.catalog import runs_of
 from tui.runs.folder import RunFolder
-from tui.tomlfile import pasted_punctuation
 
 MAX_MESSAGE_BYTES = 4096
 _TIMEOUT_S = 20

@@ -4,13 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tui.checks.model import Check
 from tui.cuda.contents import Contents
-from tui.diagnosis.finding import Finding
-from tui.recipes.plan import Stage
-from tui.runs.governing import Controls, Target
-from tui.runtimes.placement import Placement
-from tui.smoke.model import SmokeReport
+from tui.model.check import Check
+from tui.model.finding import Finding
+from tui.model.governor import Controls, Target
+from tui.model.placement import Placement
+from tui.model.plan import Stage
+from tui.model.smoke import SmokeReport
 
 FORMAT = 1
 

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tui import paths
+from tui.base import locks, paths
+from tui.base.errors import StokerError, UsageError
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
-from tui.recipes.plan import Plan
-from tui.runs import locks
+from tui.model.plan import Plan
 from tui.runs.events import FORMAT, Event
 from tui.runs.request import Request, restore_secrets, unseal
 from tui.runs.state import Live, RunState

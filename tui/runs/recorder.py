@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import msgspec
 
-from tui import paths
+from tui.base import paths
+from tui.base.secrets import Masker, map_strings
 from tui.runs import events
 from tui.runs.folder import Checkpoint, RunFolder
 from tui.runs.state import Live
-from tui.secrets import Masker, map_strings
 
 T = TypeVar("T", bound=msgspec.Struct)
 

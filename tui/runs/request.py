@@ -3,24 +3,22 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from tui.config.settings import Settings
-from tui.recipes.plan import Plan
-from tui.runs.events import FORMAT
-from tui.secrets import (
-    Masker,
-    is_secret,
+from tui.base.secrets import (
     map_strings,
     replace_in_text,
     replace_in_words,
     secret_values,
-    typed_secrets,
 )
+from tui.config.secrets import named_secrets, secrets_in_commands
+from tui.config.settings import Settings
+from tui.model.plan import Plan
+from tui.runs.events import FORMAT
 
 _REFERENCE = re.compile(r"<secret ([^<>\s]+)>")
 # A password may happen to be `docker`, or a folder's name.
@@ -33,41 +31,15 @@ class Request(Struct, frozen=True, kw_only=True):
     plan: Plan
 
 
-def named_secrets(settings: Settings) -> dict[str, str]:
-    """The secrets of this environment and these settings, by the variable that can hold each."""
-    candidates = {
-        **os.environ,
-        "STOKER_PIP_INDEX": settings.pip_index or "",
-        "STOKER_GIT_URL": settings.kubernetes.git_url or "",
-        **{f"STOKER_GIT_MIRROR_{n}": mirror for n, mirror in enumerate(settings.git_mirrors, 1)},
-        **{name.upper().replace("-", "_"): value for name, value in settings.options.items()},
-        **settings.env,
-    }
-    secrets = {
-        name: value for name, value in candidates.items() if value and is_secret(name, value)
-    }
-    # A webhook's path is its credential.
-    if webhook := settings.notify.webhook or os.environ.get("STOKER_WEBHOOK_SECRET"):
-        secrets["STOKER_WEBHOOK_SECRET"] = webhook
-    return secrets
-
-
-def _typed(settings: Settings, commands: Iterable[Sequence[str]]) -> list[str]:
-    """The secrets in a run's commands, and in the values that become part of them."""
-    values = [*settings.env.values(), *settings.options.values(), settings.notify.command or ""]
-    return typed_secrets(commands, values)
-
-
-def masker_for(settings: Settings, commands: Iterable[Sequence[str]] = ()) -> Masker:
-    """Knows the secrets of a run, and those typed into its commands as in `--token value`."""
-    return Masker({**os.environ, **named_secrets(settings)}, _typed(settings, commands))
-
-
 def seal(request: Request) -> Request:
     """Put a variable's name in the place of each secret. One that has no name is numbered."""
     secrets = named_secrets(request.settings)
     names = {value: name for name, value in secrets.items() if secret_values({name: value})}
-    known = {*names, *secret_values(secrets), *_typed(request.settings, request.plan.commands)}
+    known = {
+        *names,
+        *secret_values(secrets),
+        *secrets_in_commands(request.settings, request.plan.commands),
+    }
     # A reference is passed over whole, since a password may be `secret`.
     longest_first = map(re.escape, sorted(known, key=len, reverse=True))
     any_known = re.compile("|".join([_REFERENCE.pattern, *longest_first]))

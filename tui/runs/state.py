@@ -5,13 +5,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from tui.checks.model import Check
-from tui.diagnosis.finding import Finding
-from tui.recipes.plan import STAGES, Stage
+from tui.model.check import Check
+from tui.model.finding import Finding
+from tui.model.governor import Controls, GovernorStatus, Target
+from tui.model.placement import LaunchProgress, Placement
+from tui.model.plan import STAGES, Stage
+from tui.model.smoke import SmokeReport
 from tui.runs import events
-from tui.runs.governing import Controls, Governing, Target
-from tui.runtimes.placement import LaunchProgress, Placement
-from tui.smoke.model import SmokeReport
 
 Phase = Literal["running", "paused", "succeeded", "failed", "stopped", "interrupted"]
 
@@ -29,7 +29,7 @@ class Live(Struct, kw_only=True):
     """Readings that change too often to be events. They mean nothing once the run has ended."""
 
     elapsed_s: float = 0
-    governing: Governing = field(default_factory=Governing)
+    governing: GovernorStatus = field(default_factory=GovernorStatus)
     # Of the present step, from 0 to 1.
     progress: float | None = None
     remaining_s: float | None = None

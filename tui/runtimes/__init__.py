@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tui.config.settings import Settings
-    from tui.recipes.plan import Plan
+    from tui.model.placement import Placement
+    from tui.model.plan import Plan
     from tui.runtimes.base import Runtime
-    from tui.runtimes.placement import Placement
 
 
 def create(

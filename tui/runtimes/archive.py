@@ -5,7 +5,7 @@ import tarfile
 import threading
 from collections.abc import Callable, Iterator
 
-from tui.errors import StokerError
+from tui.base.errors import StokerError
 from tui.runtimes.execution import CHUNK_BYTES
 
 

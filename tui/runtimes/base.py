@@ -3,25 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
+from tui import inside
+from tui.base.host import Completed
 from tui.config.settings import Settings
-from tui.host import Completed
-from tui.recipes.plan import Plan
-from tui.runtimes.placement import LaunchProgress, Placement
-
-
-class Channel(Protocol):
-    """The standard input and output of one exec. One thread may read while another writes."""
-
-    def write(self, data: bytes) -> None:
-        """Raises `OSError` once the link is broken."""
-
-    def read(self) -> bytes:
-        """Block for some output. Empty at its end, or once the link is broken."""
-
-    def close(self) -> None:
-        """Drop the link, waking a blocked `read`. Safe to repeat."""
+from tui.model.placement import LaunchProgress, Placement
+from tui.model.plan import Plan
+from tui.runtimes import bundle
+from tui.runtimes.execution import Channel
 
 
 class Runtime(ABC):
@@ -64,6 +54,26 @@ class Runtime(ABC):
         as_root: bool = False,
     ) -> Completed:
         """Run a short command to its end, with `host.run`'s exit codes."""
+
+    @property
+    def start_script(self) -> str:
+        """The path of `inside/start.py` in the runtime."""
+        return inside.START_SCRIPT
+
+    def inside_argv(self, module: str, *arguments: str, python: str | None = None) -> list[str]:
+        """The command that runs a module of `tui.inside`, isolated from the user's packages."""
+        return [python or self.placement.python, "-I", "-S", self.start_script, module, *arguments]
+
+    def call(
+        self, function: str, failure: str, /, *, wait_s: float = 30, **arguments: object
+    ) -> Any:
+        """Call a function of `tui.inside` as the build's user, and return its result.
+
+        Raises `StokerError`, whose message begins with `failure`.
+        """
+        request = bundle.request(function, arguments)
+        done = self.run(self.inside_argv("calls"), stdin=request, timeout_s=wait_s)
+        return bundle.result(done, failure)
 
     @abstractmethod
     def connect(self, argv: Sequence[str]) -> Channel:

@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tui import paths
+from tui.base import paths
+from tui.base.errors import StokerError, UsageError
 from tui.config.settings import Mount, Settings
-from tui.errors import StokerError, UsageError
-from tui.recipes.plan import Plan
-from tui.runtimes import environment, errands, interpreter, layout, ownership
-from tui.runtimes.execution import converse
-from tui.runtimes.placement import LaunchProgress, Layer, Placement
-from tui.runtimes.through_exec import ExecRuntime
+from tui.model.placement import LaunchProgress, Layer, Placement
+from tui.model.plan import Plan
+from tui.runtimes import bundle, environment, interpreter, layout, ownership
+from tui.runtimes.exec_runtime import ExecRuntime
+from tui.runtimes.execution import communicate
 
 Report = Callable[[LaunchProgress], None]
 
@@ -127,7 +126,7 @@ class ContainerRuntime(ExecRuntime):
             layout.cache_mount(),
         ):
             with contextlib.suppress(StokerError):
-                seen = converse(self._start(["ls", "-di", f"{mount.target}/."]), timeout_s=30)
+                seen = communicate(self._start(["ls", "-di", f"{mount.target}/."]), timeout_s=30)
                 if seen.ok and seen.stdout.split()[0] != str(os.stat(mount.source).st_ino):
                     return False
         return True
@@ -157,7 +156,7 @@ class ContainerRuntime(ExecRuntime):
                 if self._made_container:
                     self.remove()
                 elif self._placement and not earlier:
-                    self._errand("discard", path=layout.work_folder(self.run_id))
+                    self._operate("discard", path=layout.work_folder(self.run_id))
             self._placement = earlier
             self._release()
             raise
@@ -176,7 +175,7 @@ class ContainerRuntime(ExecRuntime):
         files = {f"{home}/.gitconfig": trust, **self._git.files}
         if certificates := environment.pip_certificates():
             files[f"{home}/pip-certificates.pem"] = certificates
-        prepared = self._errand(
+        prepared = self._operate(
             "prepare",
             python=python,
             source=opened.source,
@@ -187,10 +186,9 @@ class ContainerRuntime(ExecRuntime):
             name=ownership.user_name(),
             may_configure=self._is_ours,
             make_source=opened.needs_source,
-            files=files,
+            files={path: os.fsdecode(content) for path, content in files.items()},
         )
-        errands.require(prepared, f"Cannot prepare {self.name}")
-        uid, gid = json.loads(prepared.stdout) or (None, None)
+        uid, gid = bundle.result(prepared, f"Cannot prepare {self.name}") or (None, None)
         return Placement(
             source=opened.source,
             work=work,
@@ -242,7 +240,7 @@ class ContainerRuntime(ExecRuntime):
             if self._is_ours and self._lease.take_alone():
                 self._destroy()
             elif self._placement and self.state() == "running":
-                self._errand("discard", path=layout.work_folder(self.run_id))
+                self._operate("discard", path=layout.work_folder(self.run_id))
         finally:
             self._release()
 

@@ -8,13 +8,25 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Protocol, cast
 
-from tui import host
-from tui.runtimes.base import Channel
+from tui.base import host
 
 CHUNK_BYTES = 1 << 16
 KEPT_ERROR_BYTES = 4 << 20
 # The exit code of a command whose own never arrived, as with ssh.
 LINK_LOST = 255
+
+
+class Channel(Protocol):
+    """The standard input and output of one exec. One thread may read while another writes."""
+
+    def write(self, data: bytes) -> None:
+        """Raises `OSError` once the link is broken."""
+
+    def read(self) -> bytes:
+        """Block for some output. Empty at its end, or once the link is broken."""
+
+    def close(self) -> None:
+        """Drop the link, waking a blocked `read`. Safe to repeat."""
 
 
 class Execution(Channel, Protocol):
@@ -70,7 +82,7 @@ class ClientExecution:
         return exit_code, bytes(self._errors)
 
 
-def converse(
+def communicate(
     execution: Execution,
     feed: Iterable[bytes] = (),
     *,

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from tui import host
+from tui.base import host
 from tui.config.mirrors import rewrites
 from tui.config.settings import Mount, Settings
 from tui.runtimes import layout

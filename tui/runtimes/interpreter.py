@@ -9,10 +9,10 @@ import tarfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from tui import host
-from tui.errors import StokerError
+from tui.base import host
+from tui.base.errors import StokerError
 from tui.runtimes import archive
-from tui.runtimes.execution import Start, converse
+from tui.runtimes.execution import Start, communicate
 
 # Debian's python3-minimal lacks half of the standard library, so the version is not enough.
 _FIND = """
@@ -63,7 +63,7 @@ def provide(start: Start, folder: str, env: Mapping[str, str], say: Callable[[st
     say("Installing Python with the image's package manager")
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     script = f"{exports}export DEBIAN_FRONTEND=noninteractive\n({_INSTALL}) </dev/null\nexit\n"
-    installed = converse(start(["sh"]), [script.encode()], timeout_s=900)
+    installed = communicate(start(["sh"]), [script.encode()], timeout_s=900)
     if python := _find(start, folder):
         return python
     raise StokerError(
@@ -75,7 +75,7 @@ def provide(start: Start, folder: str, env: Mapping[str, str], say: Callable[[st
 
 
 def _find(start: Start, folder: str) -> str:
-    found = converse(start(["sh", "-c", _FIND, "sh", folder]), timeout_s=120)
+    found = communicate(start(["sh", "-c", _FIND, "sh", folder]), timeout_s=120)
     if not found.ok:
         raise StokerError(
             f"Cannot run sh in the container: {(found.stderr or found.stdout).strip()}",
@@ -87,7 +87,7 @@ def _find(start: Start, folder: str) -> str:
 def _lend(start: Start, folder: str) -> host.Completed:
     bundle = b"".join(archive.stream(lambda tar: _bundle(tar, folder)))
     unpack = start(["sh", "-c", _UNPACK, "sh", folder, str(len(bundle))])
-    return converse(unpack, [bundle], timeout_s=600)
+    return communicate(unpack, [bundle], timeout_s=600)
 
 
 def _bundle(tar: tarfile.TarFile, folder: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from tui import paths
+from tui.base import paths
 from tui.config.settings import Mount
 
 # Everything that Stoker keeps in a container.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from tui.base.errors import StokerError
 from tui.config.settings import RuntimeName, Settings
-from tui.errors import StokerError
 from tui.runtimes import ownership
 
 

@@ -10,12 +10,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tui import host, paths
-from tui.errors import StokerError
-from tui.host import Completed
+from tui.base import host, paths
+from tui.base.errors import StokerError
+from tui.base.host import Completed
+from tui.model.placement import LaunchProgress, Placement
 from tui.runtimes import git_settings
-from tui.runtimes.base import Channel, Runtime
-from tui.runtimes.placement import LaunchProgress, Placement
+from tui.runtimes.base import Runtime
+from tui.runtimes.execution import Channel
 
 
 class ProcessChannel:
@@ -109,19 +110,13 @@ class LocalRuntime(Runtime):
 
     def shell(self) -> int:
         place = self.placement
-        variables = {
-            **self.environment(),
-            **self.settings.env,
-            "STOKER_SOURCE": place.source,
-            "STOKER_WORK": place.work,
-            "STOKER_CACHE": place.cache,
-        }
+        variables = {**self.environment(), **self.settings.env, **place.variables()}
         path = variables.get("PATH") or os.environ.get("PATH", os.defpath)
         if not os.path.isdir(place.source):
             raise StokerError(f"The run's source folder {place.source} is gone.")
         return host.spawn(
             [os.environ.get("SHELL") or "/bin/sh"],
-            env={**variables, "PATH": f"{place.work}/venv/bin:{path}"},
+            env={**variables, "PATH": f"{place.venv_bin}:{path}"},
             cwd=place.source,
             stdin=None,
             stdout=None,

@@ -11,9 +11,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from tui import paths
-from tui.recipes.plan import Step
-from tui.telemetry import names
+from tui.base import paths, users
+from tui.model.plan import Step
 
 OWNER_LABEL = "stoker.owner"
 USER_LABEL = "stoker.user"
@@ -32,7 +31,7 @@ def slug(text: str, fallback: str) -> str:
 
 def user_name() -> str:
     """In a form that an image's /etc/passwd accepts."""
-    name = names.user_name(os.getuid())
+    name = users.user_name(os.getuid())
     is_fit = re.fullmatch(r"[\w.@-]+", name, re.ASCII) and name != str(os.getuid())
     return name if is_fit else f"user{os.getuid()}"
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tui.diagnosis import diagnose_text
-from tui.diagnosis.finding import Finding
 from tui.diagnosis.rules import UNKNOWN
+from tui.model.finding import Finding
 from tui.smoke.climb import Climb, Failed
 
 NCCL_MISSING = "nccl-missing"

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from tui.smoke.ladder.protocol import ALONE, RECORD_PREFIX, Spec
-from tui.smoke.model import RungStatus
-from tui.text import harmless
+from tui.base.text import strip_controls
+from tui.inside.ladder.protocol import ALONE, RECORD_PREFIX, Spec
+from tui.model.smoke import RungStatus
 
 _LOG_LINE = re.compile(r"\[(rank \d+|probe|launcher)\] (.*)")
 _KEPT_OTHER_LINES = 200
@@ -119,19 +119,19 @@ class Climb:
                     # A record that is lost can only keep the test from passing.
                     continue
             elif owned := _LOG_LINE.fullmatch(line):
-                self._logs[node, owned[1]].append(harmless(owned[2]))
+                self._logs[node, owned[1]].append(strip_controls(owned[2]))
             else:
-                self._logs[node, ""].append(harmless(line))
+                self._logs[node, ""].append(strip_controls(line))
                 del self._logs[node, ""][:-_KEPT_OTHER_LINES]
 
     def _apply(self, record: _AnyRecord, node: int) -> None:
         record.node = node
         match record:
             case Passed():
-                record.detail = harmless(record.detail)
+                record.detail = strip_controls(record.detail)
                 self.passed[record.rung].append(record)
             case Failed():
-                record.detail = harmless(record.detail)
+                record.detail = strip_controls(record.detail)
                 self.failures.append(record)
             case Waiting():
                 self.waiting[node] = record

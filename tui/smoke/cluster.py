@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tui import host
-from tui.errors import StokerError, UsageError
-from tui.runs.folder import RunFolder
-from tui.runs.workbench import Workbench
+from tui.base import host
+from tui.base.errors import StokerError, UsageError
+from tui.inside.ladder.protocol import RECORD_PREFIX
 from tui.runtimes import ownership
 from tui.runtimes.environment import pip_variables
 from tui.runtimes.kubernetes.kubectl import Kubectl, Object, failure
@@ -19,7 +18,7 @@ from tui.runtimes.kubernetes.manifests import CONTAINER
 from tui.runtimes.kubernetes.pods import condition_of
 from tui.smoke.climb import Climb, Failed
 from tui.smoke.cluster_manifests import INDEX_ANNOTATION, WORK, SmokeJob
-from tui.smoke.ladder.protocol import RECORD_PREFIX
+from tui.smoke.context import StageContext
 from tui.smoke.prebuilt import install_steps
 
 _POLL_S = 1
@@ -30,22 +29,22 @@ _RECEIVE = 'head -c "$1" >"$0.part" && [ "$(wc -c <"$0.part")" -eq "$1" ] && mv 
 
 
 def climb_on_cluster(
-    bench: Workbench, climb: Climb, env: Mapping[str, str], fed: Callable[[], None]
+    context: StageContext, climb: Climb, env: Mapping[str, str], fed: Callable[[], None]
 ) -> None:
-    kubectl = Kubectl.of(bench.settings).pinned()
-    wheel = _host_wheel(bench)
-    job = _describe_job(bench, climb, wheel, env)
+    kubectl = Kubectl.of(context.settings).pinned()
+    wheel = _host_wheel(context)
+    job = _describe_job(context, climb, wheel, env)
     lease = ownership.Lease(job.name)
     lease.share()
     try:
-        bench.note(f"Creating Job {job.name} in {kubectl.namespace}, on {climb.spec.nodes} nodes")
+        context.note(f"Creating Job {job.name} in {kubectl.namespace}, on {climb.spec.nodes} nodes")
         kubectl.create(job.job())
         created = kubectl.get("job", job.name)
         if created is None:
             raise StokerError(f"Job {job.name} was deleted at once.", "Run `stoker retry`.")
         for companion in job.companions(created["metadata"]["uid"]):
             kubectl.create(companion)
-        _Watch(bench, kubectl, job, climb, wheel).until_decided(fed)
+        _Watch(context, kubectl, job, climb, wheel).until_decided(fed)
     finally:
         # Waiting frees the GPUs for the next attempt.
         flags = ("--ignore-not-found", "--cascade=foreground", "--timeout=30s")
@@ -53,41 +52,45 @@ def climb_on_cluster(
         lease.release()
 
 
-def _host_wheel(bench: Workbench) -> Path | None:
-    if not bench.plan.builds:
-        return Path(bench.settings.smoke.wheel) if bench.settings.smoke.wheel else None
-    kept = RunFolder(bench.path).recorded_state().wheel
-    return Path(kept.path) if kept else None
+def _host_wheel(context: StageContext) -> Path | None:
+    if not context.plan.builds:
+        return Path(context.settings.smoke.wheel) if context.settings.smoke.wheel else None
+    return context.kept_wheel
 
 
 def _describe_job(
-    bench: Workbench, climb: Climb, wheel: Path | None, env: Mapping[str, str]
+    context: StageContext, climb: Climb, wheel: Path | None, env: Mapping[str, str]
 ) -> SmokeJob:
-    settings, test = bench.settings, bench.plan.smoke
+    settings, test = context.settings, context.plan.smoke
     assert test is not None
-    if not bench.plan.image:
+    if not context.plan.image:
         raise UsageError("A test on several nodes needs an image.", "Give --image.")
-    package = None if bench.plan.builds else settings.smoke.package
+    package = None if context.plan.builds else settings.smoke.package
     installs = bool(wheel or package)
     mirror = pip_variables(settings.pip_index, shares_loopback=False) if installs else {}
     return SmokeJob(
-        name=ownership.container_name(bench.plan.source, os.urandom(8)),
+        name=ownership.container_name(context.plan.source, os.urandom(8)),
         settings=settings,
-        image=bench.plan.image,
+        image=context.plan.image,
         spec=climb.spec._replace(
             ranks=climb.spec.ranks or 1, wheel=f"{WORK}/{wheel.name}" if wheel else ""
         ),
         python=f"{WORK}/venv/bin/python" if installs else test.python or "python3",
-        install=install_steps(settings, bench.plan, package=package) if installs else (),
+        install=install_steps(settings, context.plan, package=package) if installs else (),
         variables={**mirror, **settings.env, **env},
     )
 
 
 class _Watch:
     def __init__(
-        self, bench: Workbench, kubectl: Kubectl, job: SmokeJob, climb: Climb, wheel: Path | None
+        self,
+        context: StageContext,
+        kubectl: Kubectl,
+        job: SmokeJob,
+        climb: Climb,
+        wheel: Path | None,
     ) -> None:
-        self._bench = bench
+        self._context = context
         self._kubectl = kubectl
         self._job = job
         self._climb = climb
@@ -118,7 +121,7 @@ class _Watch:
                 troubled = troubled or time.monotonic()
                 if time.monotonic() - troubled > _SETTLE_S:
                     return
-            self._bench.wait(_POLL_S)
+            self._context.wait(_POLL_S)
 
     def _poll(self) -> None:
         listed = self._kubectl.items("pods", f"--selector=job-name={self._job.name}")
@@ -163,7 +166,7 @@ class _Watch:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return copy.communicate(timeout=_POLL_S)[1].decode(errors="replace")
-                self._bench.wait(0)
+                self._context.wait(0)
         finally:
             copy.kill()
 
@@ -173,12 +176,12 @@ class _Watch:
             self._lines_read[node] = self._lines_read.get(node, 0) + len(lines)
             said = (line for line in lines if not line.startswith(RECORD_PREFIX))
             if text := "\n".join(f"node {node}: {line}" for line in said):
-                self._bench.note(text)
+                self._context.note(text)
             self._climb.feed("\n".join(lines).encode(), node)
 
     def _judge(self, node: int, pod: Object | None, *, has_log: bool) -> None:
         waited_s = time.monotonic() - self._started
-        overdue = waited_s > self._bench.settings.kubernetes.schedule_wait_s
+        overdue = waited_s > self._context.settings.kubernetes.schedule_wait_s
         if pod is None:
             if node in self._seen:
                 self._fault(node, "lost its pod", follows=True)
@@ -188,7 +191,7 @@ class _Watch:
         condition = condition_of(pod)
         if self._said.get(node) != condition.words:
             self._said[node] = condition.words
-            self._bench.note(f"{self._climb.node_name(node)}: {condition.words}")
+            self._context.note(f"{self._climb.node_name(node)}: {condition.words}")
         if condition.phase == "unschedulable" and not overdue:
             self._climb.held_up = f"waiting for {self._climb.node_name(node)}: {condition.words}"
         elif pod["status"].get("phase") == "Succeeded" and not has_log:

@@ -4,14 +4,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tui.base.secrets import is_secret
 from tui.config.settings import Settings
-from tui.recipes.plan import Step
-from tui.runtimes import ownership
+from tui.inside.ladder.protocol import SPEC_VARIABLE, Spec
+from tui.model.plan import Step
+from tui.runtimes import bundle, ownership
 from tui.runtimes.kubernetes.kubectl import Object
 from tui.runtimes.kubernetes.manifests import pod_spec
-from tui.secrets import is_secret
-from tui.smoke.ladder.protocol import SPEC_VARIABLE, Spec
-from tui.smoke.scripts import PACKAGE, script_files
 
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 WORK = "/stoker-smoke"
@@ -59,7 +58,7 @@ class SmokeJob:
         """The Job owns them, so that they go when it does."""
         # A pod's name must resolve before it is ready.
         service = {"clusterIP": "None", "selector": self.selector, "publishNotReadyAddresses": True}
-        files = {_key(name): path.read_text("utf-8") for name, path in script_files().items()}
+        files = {_key(name): text for name, text in bundle.files().items()}
         objects = [
             self._object("v1", "ConfigMap", data={**files, _NODE_SCRIPT: self._node_script()}),
             self._object("v1", "Service", spec=service),
@@ -84,7 +83,7 @@ class SmokeJob:
             [
                 *([arrived] if self.spec.wheel else []),
                 *(shlex.join(step.argv) for step in self.install),
-                shlex.join(["exec", self.python, f"{_SCRIPTS}/{PACKAGE}/start.py", "conductor"]),
+                shlex.join(["exec", self.python, f"{_SCRIPTS}/start.py", "ladder.conductor"]),
             ]
         )
 
@@ -105,7 +104,7 @@ class SmokeJob:
         container["env"] = [*container.get("env", ()), *self._environment()]
         if self._secrets:
             container["envFrom"] = [{"secretRef": {"name": self.name}}]
-        items = [{"key": _key(name), "path": name} for name in (*script_files(), _NODE_SCRIPT)]
+        items = [{"key": _key(name), "path": name} for name in (*bundle.files(), _NODE_SCRIPT)]
         volumes: list[tuple[Object, str, bool]] = [
             ({"configMap": {"name": self.name, "items": items}}, _SCRIPTS, True),
             ({"emptyDir": {}}, WORK, False),

@@ -3,7 +3,7 @@
 from tui.config.settings import Device
 from tui.cuda.contents import Contents
 from tui.cuda.fit import Machine, Reason, gpu_reasons, host_reasons
-from tui.smoke.model import Rung, RungStatus
+from tui.model.smoke import Rung, RungStatus
 
 RUNG = "fit"
 _WORST_FIRST: tuple[RungStatus, ...] = ("fail", "warn")

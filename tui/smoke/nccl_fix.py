@@ -1,32 +1,26 @@
-"""One action for a missing libnccl. The request waits in the run folder for the smoke stage."""
+"""Provides a missing libnccl, where `stoker fix-nccl` has left a request in the run folder."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tui import paths
-from tui.errors import StokerError, UsageError
-from tui.recipes.catalog import find_files, load_recipe
+from tui.base import paths
 from tui.recipes.planner import make_plan
-from tui.runs.workbench import Workbench
-from tui.smoke.blame import NCCL_MISSING, Fault, Refused
+from tui.smoke.blame import Fault, Refused
+from tui.smoke.context import StageContext
 from tui.smoke.scripts import Scripts
-
-if TYPE_CHECKING:
-    from tui.runs.folder import RunFolder
-    from tui.runs.state import RunState
 
 Origin = Literal["auto", "machine", "wheel", "build"]
 
-_REQUEST = "libnccl.json"
+REQUEST_FILE = "libnccl.json"
 _RUNG = "nccl"
 
 
-class _Request(Struct, frozen=True):
+class LibncclRequest(Struct, frozen=True):
     origin: Origin
     checkout: str = ""
 
@@ -39,66 +33,35 @@ class _Provided(Struct, frozen=True):
     activate: str = ""
 
 
-def can_fix_nccl(state: "RunState") -> bool:
-    causes = {finding.cause for finding in state.findings}
-    wanted = causes & {NCCL_MISSING, "smoke-no-libnccl"}
-    return state.state == "failed" and state.stage == "smoke" and bool(wanted)
-
-
-def fix_nccl(run: "RunFolder", origin: Origin = "auto", checkout: str | None = None) -> None:
-    """Start the run's smoke stage again, with libnccl provided first. Returns once it is live.
-
-    `auto` takes a copy from the machine, else NVIDIA's wheel. A `checkout` of NCCL is built.
-    """
-    from tui.runs.start import retry_run
-
-    if not can_fix_nccl(run.state()):
-        raise StokerError(
-            f"Run {run.id} did not fail its smoke test for lack of libnccl.", "See `stoker status`."
-        )
-    if run.settings().smoke.nodes > 1:
-        raise StokerError("The pods of a test on several nodes are gone.", "Add NCCL to the image.")
-    request = _Request(origin)
-    if checkout:
-        request = _Request("build", os.path.abspath(os.path.expanduser(checkout)))
-        if not find_files(Path(request.checkout), load_recipe("nccl").content.detect or ()):
-            raise UsageError(
-                f"{request.checkout} is not a checkout of NCCL.",
-                "Get one with `git clone https://github.com/NVIDIA/nccl`.",
-            )
-    paths.write_atomically(run.path / _REQUEST, msgspec.json.encode(request))
-    retry_run(run)
-
-
 def provide_libnccl(
-    bench: Workbench, scripts: Scripts, python: str, framework: str
+    context: StageContext, scripts: Scripts, python: str, framework: str
 ) -> tuple[str, str] | None:
     """Where the fix was asked for: a folder for the library path, and a file to source.
 
     Raises `Refused`.
     """
-    if not (bench.path / _REQUEST).exists():
+    if not (context.path / REQUEST_FILE).exists():
         return None
-    request = msgspec.json.decode((bench.path / _REQUEST).read_bytes(), type=_Request)
-    built = _build(bench, scripts, request.checkout) if request.origin == "build" else ""
-    arguments = ("libnccl", framework, bench.runtime.placement.cache, request.origin, built)
+    request = msgspec.json.decode((context.path / REQUEST_FILE).read_bytes(), type=LibncclRequest)
+    built = _build(context, scripts, request.checkout) if request.origin == "build" else ""
+    arguments = ("libnccl", framework, context.runtime.placement.cache, request.origin, built)
     answer, output = scripts.ask("Provide libnccl", python, *arguments)
     provided = msgspec.json.decode(answer or '{"problem": "no answer"}', type=_Provided)
     if provided.problem:
         raise Refused(Fault(_RUNG, "no-libnccl", provided.problem, log=output))
-    bench.note(f"Using {provided.library}, for CUDA {provided.cuda}")
+    context.note(f"Using {provided.library}, for CUDA {provided.cuda}")
     return provided.folder, provided.activate
 
 
-def _build(bench: Workbench, scripts: Scripts, checkout: str) -> str:
+def _build(context: StageContext, scripts: Scripts, checkout: str) -> str:
     """Run the `nccl` recipe on a copy, beside the framework. Returns the library's folder."""
-    placement = bench.runtime.placement
+    placement = context.runtime.placement
     copy = f"{placement.work}/nccl"
     prefix = f"{placement.cache}/libnccl/built-{paths.tree_key(checkout)}"
-    if not bench.runtime.run(["test", "-d", copy]).ok:
-        bench.runtime.copy_in(Path(checkout), copy)
-    settings = replace(bench.settings, recipe="nccl", source=checkout, options={"prefix": prefix})
-    steps = make_plan(replace(settings, runtime=bench.plan.runtime)).steps
+    if not context.runtime.run(["test", "-d", copy]).ok:
+        context.runtime.copy_in(Path(checkout), copy)
+    settings = replace(context.settings, recipe="nccl", source=checkout, options={"prefix": prefix})
+    steps = make_plan(replace(settings, runtime=context.plan.runtime)).steps
     for step in (step for step in steps if not step.as_root):
         moved = replace(
             step,

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from tui import host
+from tui.base import host
+from tui.base.errors import UsageError
+from tui.base.hints import pasted_punctuation
 from tui.config.settings import Settings
-from tui.errors import UsageError
+from tui.inside.ladder import adapters
+from tui.inside.ladder.protocol import Spec
+from tui.model.plan import Choice, Needs, Plan
 from tui.recipes import catalog
 from tui.recipes.environments import active_python
-from tui.recipes.plan import Choice, Needs, Plan
 from tui.recipes.planner import make_smoke_plan
-from tui.smoke.ladder import adapters
-from tui.smoke.ladder.protocol import Spec
 from tui.smoke.runner import validate
 from tui.telemetry.gpus import read_gpus
-from tui.tomlfile import pasted_punctuation
 
 _RECIPE_OF_PACKAGE = {
     "paddle": ("paddlepaddle", "paddlepaddle-gpu"),

@@ -7,15 +7,15 @@ import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from tui.base.errors import UsageError
 from tui.config.settings import Device, Settings
 from tui.cuda.contents import Contents
-from tui.errors import UsageError
-from tui.recipes.plan import Plan, Step
+from tui.model.plan import Plan, Step
+from tui.model.smoke import Rung
 from tui.recipes.planner import make_smoke_plan
-from tui.runs.workbench import Workbench
 from tui.smoke import fit
 from tui.smoke.blame import Fault, Refused
-from tui.smoke.model import Rung
+from tui.smoke.context import StageContext
 from tui.smoke.scripts import Scripts
 
 INSTALL_RUNG = "install"
@@ -35,10 +35,10 @@ def install_steps(settings: Settings, plan: Plan, *, package: str | None) -> tup
 class Prebuilt:
     """Both methods raise `Refused`."""
 
-    def __init__(self, bench: Workbench, scripts: Scripts) -> None:
-        self._bench = bench
+    def __init__(self, context: StageContext, scripts: Scripts) -> None:
+        self._context = context
         self._scripts = scripts
-        self._asked = bench.settings.smoke
+        self._asked = context.settings.smoke
         self._python = self._asked.python or "python3"
         # As steps see it. Empty where pip must fetch the package as it installs.
         self.wheel = ""
@@ -70,7 +70,7 @@ class Prebuilt:
         if package and self.wheel:
             extras = ",".join(Requirement(package).extras)
             package = f"{self.wheel}[{extras}]" if extras else None
-        for step in install_steps(self._bench.settings, self._bench.plan, package=package):
+        for step in install_steps(self._context.settings, self._context.plan, package=package):
             step = replace(step, stage="smoke", env={**step.env, "STOKER_WHEEL": self.wheel})
             exit_code, output = self._scripts.capture(step)
             if exit_code:
@@ -82,17 +82,17 @@ class Prebuilt:
         """The wheel is read on the host, so one that pip fetched in a container is copied out."""
         from tui.cuda.inspection import inspect_file
 
-        runtime = self._bench.runtime
+        runtime = self._context.runtime
         if self._asked.wheel or runtime.placement.container is None:
             return inspect_file(Path(self._asked.wheel or self.wheel))
-        with tempfile.TemporaryDirectory(dir=self._bench.path) as folder:
+        with tempfile.TemporaryDirectory(dir=self._context.path) as folder:
             copy = Path(folder, PurePosixPath(self.wheel).name)
             runtime.copy_out(self.wheel, copy)
             return inspect_file(copy)
 
     def _fetch(self) -> tuple[str, list[str]]:
         """The wheel or its folder in the runtime, and what pip said."""
-        runtime = self._bench.runtime
+        runtime = self._context.runtime
         folder = f"{runtime.placement.work}/prebuilt"
         if self._asked.wheel:
             if runtime.placement.container is None:

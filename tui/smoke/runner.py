@@ -8,17 +8,17 @@ from string import Template
 
 from msgspec.structs import replace
 
-from tui.errors import UsageError
-from tui.recipes.plan import SmokeTest
+from tui.base.errors import UsageError
+from tui.base.secrets import is_secret
+from tui.inside.ladder.adapters import FRAMEWORKS
+from tui.inside.ladder.protocol import ALONE, SPEC_VARIABLE, TOGETHER, Spec
+from tui.model.plan import SmokeTest
+from tui.model.smoke import Rung, SmokeReport
 from tui.recipes.steps import DEFAULT_PYTHON
-from tui.runs.workbench import Workbench
-from tui.secrets import is_secret
 from tui.smoke import fit, gpu_names, links, verdict
 from tui.smoke.blame import Refused, find_fault
 from tui.smoke.climb import Climb
-from tui.smoke.ladder.adapters import FRAMEWORKS
-from tui.smoke.ladder.protocol import ALONE, SPEC_VARIABLE, TOGETHER, Spec
-from tui.smoke.model import Rung, SmokeReport
+from tui.smoke.context import StageContext
 from tui.smoke.nccl_fix import provide_libnccl
 from tui.smoke.prebuilt import INSTALL_RUNG, Prebuilt
 from tui.smoke.scripts import Scripts
@@ -51,20 +51,20 @@ def validate(test: SmokeTest, nodes: int) -> None:
         )
 
 
-def run_smoke(bench: Workbench, on_update: Callable[[SmokeReport], None]) -> SmokeReport:
-    assert bench.plan.smoke is not None
-    validate(bench.plan.smoke, bench.settings.smoke.nodes)
-    return _Stage(bench, bench.plan.smoke, on_update).run()
+def run_smoke(context: StageContext, on_update: Callable[[SmokeReport], None]) -> SmokeReport:
+    assert context.plan.smoke is not None
+    validate(context.plan.smoke, context.settings.smoke.nodes)
+    return _Stage(context, context.plan.smoke, on_update).run()
 
 
 class _Stage:
     def __init__(
-        self, bench: Workbench, test: SmokeTest, on_update: Callable[[SmokeReport], None]
+        self, context: StageContext, test: SmokeTest, on_update: Callable[[SmokeReport], None]
     ) -> None:
-        self._bench = bench
+        self._context = context
         self._test = test
         self._on_update = on_update
-        self._python = test.python or f"{bench.runtime.placement.work}/venv/bin/python"
+        self._python = test.python or f"{context.runtime.placement.work}/venv/bin/python"
         # Those before the ladder proper, for a wheel that Stoker did not build.
         self._first_rungs: list[Rung] = []
         self._shown: tuple[SmokeReport, int] | None = None
@@ -75,11 +75,11 @@ class _Stage:
         if spec.nodes > 1:
             from tui.smoke.cluster import climb_on_cluster
 
-            return self._show(self._climb(partial(climb_on_cluster, self._bench), spec))
-        self._scripts = Scripts(self._bench)
+            return self._show(self._climb(partial(climb_on_cluster, self._context), spec))
+        self._scripts = Scripts(self._context)
         try:
             spec = self._install(spec)
-            fixed = provide_libnccl(self._bench, self._scripts, self._python, spec.framework)
+            fixed = provide_libnccl(self._context, self._scripts, self._python, spec.framework)
         except Refused as refusal:
             return self._show(verdict.failed(self._not_begun(spec), refusal.fault))
         if fixed is None:
@@ -91,10 +91,10 @@ class _Stage:
         return self._show(replace(report, summary=f"{report.summary}. {advice}"))
 
     def _install(self, spec: Spec) -> Spec:
-        asked = self._bench.settings.smoke
-        if self._bench.plan.builds or not (asked.wheel or asked.package):
+        asked = self._context.settings.smoke
+        if self._context.plan.builds or not (asked.wheel or asked.package):
             return spec
-        prebuilt = Prebuilt(self._bench, self._scripts)
+        prebuilt = Prebuilt(self._context, self._scripts)
         self._first_rungs = [Rung(name=fit.RUNG, status="running"), Rung(name=INSTALL_RUNG)]
         self._show(self._not_begun(spec))
         fits = prebuilt.check_fit(self._test.device)
@@ -111,8 +111,8 @@ class _Stage:
 
     def _climb(self, drive: Driver, spec: Spec) -> SmokeReport:
         if spec.on_gpu and not spec.without_gpus:
-            climb = Climb(spec, gpu_names.host_indices(self._bench))
-            if node := gpu_names.cluster_node(self._bench):
+            climb = Climb(spec, gpu_names.host_indices(self._context))
+            if node := gpu_names.cluster_node(self._context):
                 climb.node_names[0] = node
         else:
             climb = Climb(spec)
@@ -133,7 +133,7 @@ class _Stage:
 
     def _command_for_gpus(self, spec: Spec) -> str:
         """The `stoker smoke` line that tests what this run has built."""
-        settings, plan = self._bench.settings, self._bench.plan
+        settings, plan = self._context.settings, self._context.plan
         words = ["stoker", "smoke", "--recipe", settings.recipe or plan.recipe]
         if plan.image:
             words += ["--runtime", plan.runtime, "--image", plan.image]
@@ -144,12 +144,12 @@ class _Stage:
             if value and locates_library and name in settings.options:
                 words += ["--set", f"{name}={value}"]
         if spec.wheel:
-            words += ["--wheel", str(self._bench.path / "wheels" / os.path.basename(spec.wheel))]
+            words += ["--wheel", str(self._context.path / "wheels" / os.path.basename(spec.wheel))]
         return shlex.join(words)
 
     def _spec(self) -> Spec:
-        settings, plan, test = self._bench.settings, self._bench.plan, self._test
-        variables = self._bench.step_environment()
+        settings, plan, test = self._context.settings, self._context.plan, self._test
+        variables = self._context.step_environment()
         without_gpus = plan.builds and plan.gpus == "none" and test.device == "gpu"
         return Spec(
             framework=test.framework,
@@ -218,5 +218,5 @@ class _Stage:
             worth_saying = rung.status in ("pass", "warn", "fail") or report.verdict == "waiting"
             if worth_saying and rung.detail and rung not in self._noted:
                 self._noted.add(rung)
-                self._bench.note(f"{rung.name}: {rung.status}: {rung.detail}")
+                self._context.note(f"{rung.name}: {rung.status}: {rung.detail}")
         return report

@@ -1,47 +1,39 @@
 """The ladder's scripts in a run's runtime, and the steps that run them."""
 
 import re
-import shutil
-import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
-from tui.recipes.plan import Step
-from tui.runs.governing import StepResult
-from tui.runs.workbench import Workbench
-from tui.smoke.ladder.protocol import RECORD_PREFIX
+from tui.inside.ladder.protocol import RECORD_PREFIX
+from tui.model.governor import StepResult
+from tui.model.plan import Step
+from tui.smoke.context import StageContext
 
-SOURCE = Path(__file__).with_name("ladder")
-PACKAGE = "stoker_ladder"
 _KEPT_LINES = 2000
 _RECORD = re.compile(rb"^%s.*\n" % re.escape(RECORD_PREFIX.encode()), re.MULTILINE)
 
 
-def script_files() -> dict[str, Path]:
-    """By their paths beside the start script's package folder."""
-    return {f"{PACKAGE}/{p.relative_to(SOURCE)}": p for p in sorted(SOURCE.rglob("*.py"))}
-
-
 class Scripts:
-    """Copies them in. Steps run in `folder`, so that nothing of the checkout can be imported."""
+    """Steps run in `folder`, so that nothing of the checkout can be imported."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self.folder = f"{bench.runtime.placement.work}/smoke"
-        with tempfile.TemporaryDirectory(dir=bench.path) as draft:
-            for name, source in script_files().items():
-                Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, Path(draft, name))
-            bench.runtime.copy_in(Path(draft), self.folder)
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self.folder = f"{context.runtime.placement.work}/smoke"
+        made = context.runtime.run(["mkdir", "-p", self.folder])
+        made.require("Cannot make a folder for the smoke test")
 
     def step(
-        self, title: str, python: str, *arguments: str, env: Mapping[str, str] | None = None
+        self,
+        title: str,
+        python: str,
+        role: str,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
     ) -> Step:
         return Step(
             stage="smoke",
             title=title,
-            argv=(python, f"{self.folder}/{PACKAGE}/start.py", *arguments),
+            argv=(python, self._context.runtime.start_script, f"ladder.{role}", *arguments),
             cwd=self.folder,
             env={"PYTHONDONTWRITEBYTECODE": "1", **(env or {})},
         )
@@ -53,7 +45,7 @@ class Scripts:
             on_output(lines)
             return _RECORD.sub(b"", lines)
 
-        return self._bench.run_step(step, without_records)
+        return self._context.run_step(step, without_records)
 
     def capture(self, step: Step) -> tuple[int, list[str]]:
         """Run any step. Returns its exit code and the last lines of its output."""

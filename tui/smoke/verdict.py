@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from tui.base.text import format_size
+from tui.inside.ladder.protocol import needs_driver
+from tui.model.smoke import UNTESTED, Bandwidth, Rank, Rung, SmokeReport
 from tui.smoke import links
 from tui.smoke.blame import Fault, find_fault
 from tui.smoke.climb import Climb
-from tui.smoke.ladder.protocol import needs_driver
-from tui.smoke.model import UNTESTED, Bandwidth, Rank, Rung, SmokeReport
-from tui.text import format_size
 
 UNPROVEN = "built, multi-GPU unproven"
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tui.base.errors import UsageError
 from tui.config.load import load_settings
 from tui.config.settings import Settings
-from tui.errors import UsageError
 from tui.sources.kinds import Archive, Folder, Repository, parse_source
 
 

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from unearth import Link
 from unearth.fetchers import PyPIClient
 
+from tui.base.errors import UsageError
+from tui.base.text import format_size
 from tui.config.settings import Settings
-from tui.errors import UsageError
 from tui.runtimes.environment import pip_configuration
 from tui.sources import store
 from tui.sources.client import UnreachableError, open_client, reaching
@@ -17,7 +18,6 @@ from tui.sources.kinds import ARCHIVE_SUFFIX, Archive, public_url
 from tui.sources.progress import status_line, tell
 from tui.sources.store import Download, Tree
 from tui.sources.unpack import unpack
-from tui.text import format_size
 
 _CHUNK_BYTES = 1 << 20
 

@@ -11,7 +11,7 @@ import httpx2
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 from tui.runtimes.environment import proxies
 from tui.sources.kinds import public_url
 

@@ -9,10 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from tui import host
+from tui.base import host, locks
+from tui.base.errors import StokerError, UsageError
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
-from tui.runs import locks
 from tui.runtimes import git_settings
 from tui.sources import store
 from tui.sources.kinds import Repository

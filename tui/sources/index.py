@@ -13,8 +13,8 @@ from unearth import Link, collector
 from unearth.evaluator import Evaluator, Package
 from unearth.fetchers import Fetcher
 
+from tui.base.errors import UsageError
 from tui.config.settings import Settings
-from tui.errors import UsageError
 from tui.runtimes.environment import pip_configuration
 from tui.sources import store
 from tui.sources.archives import keep_link

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from tui.errors import UsageError
-from tui.secrets import mask
+from tui.base.errors import UsageError
+from tui.base.secrets import mask
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement

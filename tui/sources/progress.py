@@ -6,12 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from tui.secrets import mask
-from tui.text import harmless
+from tui.base.secrets import mask
+from tui.base.text import strip_controls
 
 
 def tell(text: str) -> None:
-    print(harmless(mask(f"stoker: {text}")), file=sys.stderr, flush=True)
+    print(strip_controls(mask(f"stoker: {text}")), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -26,7 +26,7 @@ def status_line() -> Iterator[Callable[[str], None]]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + period_s
-            line = harmless(mask(f"  {text}"))
+            line = strip_controls(mask(f"  {text}"))
             sys.stderr.write(f"{line[:width]:{width}}\r" if in_place else f"{line}\n")
             sys.stderr.flush()
 

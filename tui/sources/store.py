@@ -12,8 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from tui import paths
-from tui.runs import locks
+from tui.base import locks, paths
 
 _DRAFT = ".partial-"
 

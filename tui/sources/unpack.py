@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 _CONFLICTS = (FileExistsError, NotADirectoryError, IsADirectoryError, FileNotFoundError)

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import psutil
 
-from tui.agent import cgroups, procfs
+from tui.base.users import user_name
+from tui.inside.linux import cgroups, procfs
 from tui.telemetry.containers import container_of
 from tui.telemetry.model import Container
-from tui.telemetry.names import user_name
 
 KEPT = 8
 

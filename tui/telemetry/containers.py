@@ -9,10 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tui import host
+from tui.base import host
+from tui.base.text import one_line
+from tui.base.users import user_name
 from tui.telemetry.lookups import Lookups
 from tui.telemetry.model import Container
-from tui.telemetry.names import one_line, user_name
 
 POD_LOGS = Path("/var/log/pods")
 OWNER_LABEL = "stoker.user"

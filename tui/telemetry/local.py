@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from tui.inside.probes.telemetry import MemoryProbe
 from tui.telemetry import nvml
 from tui.telemetry.consumers import Consumers, read_consumers
 from tui.telemetry.containers import Names
@@ -13,7 +14,6 @@ from tui.telemetry.lookups import Lookups
 from tui.telemetry.memory import read_memory
 from tui.telemetry.model import Consumer, Gpus, Memory
 from tui.telemetry.owners import Owners
-from tui.telemetry.probe import MemoryProbe
 
 # The walk over all processes comes no more often than this, and takes at most this share of a CPU.
 _WALK_EVERY_S = 20

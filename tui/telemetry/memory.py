@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from tui.inside.probes.telemetry import MemoryProbe
 from tui.telemetry.model import Memory, Pressure
-from tui.telemetry.probe import MemoryProbe
 
 
 class RawMemory(Struct):

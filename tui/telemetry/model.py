@@ -181,7 +181,7 @@ class Memory(Struct, frozen=True, kw_only=True):
         return replace(self, missing=_reasons(self, reason) | self.missing)
 
     def others_bytes(self, build_bytes: int) -> int | None:
-        """What everyone else uses, given a run's `Governing.memory_bytes`."""
+        """What everyone else uses, given a run's `GovernorStatus.memory_bytes`."""
         return None if self.used_bytes is None else max(0, self.used_bytes - build_bytes)
 
 

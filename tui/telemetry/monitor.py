@@ -4,21 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from tui.telemetry.memory_alerts import judge
 from tui.telemetry.model import HISTORY_LENGTH, Gpu, Gpus, Memory, Snapshot
 from tui.telemetry.source import Source
-from tui.telemetry.trouble import judge
-
-if TYPE_CHECKING:
-    from tui.runs.folder import RunFolder
 
 History = tuple[float | None, ...]
-
-# Each remote reading is an exec through the cluster's API server.
-_SHORTEST_REMOTE_INTERVAL_S = 5.0
 
 
 def _local_source() -> Source:
@@ -77,24 +70,6 @@ class Monitor:
         self._gpus_read = threading.Event()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="monitor", daemon=True)
-
-    @classmethod
-    def for_run(cls, run: "RunFolder", interval_s: float = 2) -> "Monitor":
-        """Watches the machine that the run builds on, even if its pod has yet to start."""
-        state = run.state()
-        if state.placement:
-            remote = state.placement.remote
-        else:
-            remote = (state.runtime or run.plan().runtime) == "kubernetes"
-        if not remote:
-            return cls(interval_s)
-
-        def open_source() -> Source:
-            from tui.telemetry.remote import RemoteSource
-
-            return RemoteSource(run.runtime)
-
-        return cls(max(interval_s, _SHORTEST_REMOTE_INTERVAL_S), open_source)
 
     def start(self) -> "Monitor":
         self._thread.start()

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import pynvml
 
+from tui.base.text import strip_controls
 from tui.telemetry import xids
 from tui.telemetry.model import GpuProcess, MigInstance, Xid
-from tui.text import harmless
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ def sysfs_address(bus_id: str) -> str:
 
 
 def _text(value: str | bytes) -> str:
-    return harmless(value.decode(errors="replace") if isinstance(value, bytes) else value)
+    return strip_controls(value.decode(errors="replace") if isinstance(value, bytes) else value)
 
 
 def _each_slot(ask: Callable[[int], T], count: int) -> Iterator[tuple[int, T]]:

@@ -7,11 +7,13 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from tui.secrets import Masker
+from tui.base import secrets
+from tui.base.secrets import Masker
+from tui.base.text import one_line
+from tui.base.users import user_name
 from tui.telemetry.containers import Names, container_of
 from tui.telemetry.lookups import Lookups
 from tui.telemetry.model import GpuProcess, Gpus
-from tui.telemetry.names import one_line, user_name
 
 OTHER_NAMESPACE = "in another PID namespace"
 
@@ -54,7 +56,7 @@ class Owners:
 
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._masker = Masker(os.environ)
+        self._masker = secrets.masker()
         self._sees_host_pids = sees_host_pids()
         self._lookups: Lookups[GpuProcess] = Lookups(_REMEMBER_S)
 

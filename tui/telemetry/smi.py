@@ -1,15 +1,14 @@
 """GPUs from `nvidia-smi -q -x`, for a pod, where that is all there is."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from tui.secrets import Masker
+from tui.base import secrets
+from tui.base.text import one_line
 from tui.telemetry.model import Gpu, GpuProcess, Gpus, MigInstance
-from tui.telemetry.names import one_line
 from tui.telemetry.nvml import THROTTLE_REASONS, sysfs_address
 from tui.telemetry.owners import masked_command
 
@@ -114,7 +113,7 @@ def _process(info: Element) -> GpuProcess:
     name = _words(_text(info, "process_name"))
     values: dict[str, Any] = {
         "memory_bytes": _mebibytes(_text(info, "used_memory")),
-        "command": name and masked_command([name], Masker(os.environ)),
+        "command": name and masked_command([name], secrets.masker()),
         "user": None,
         "container": None,
     }

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from textual.geometry import Region
 
-from tui.checks.model import Check
+from tui.base.errors import StokerError
+from tui.base.secrets import mask
 from tui.config.settings import Settings
 from tui.console import layout
 from tui.console.actions import Commands
@@ -23,8 +24,7 @@ from tui.console.panes.form import FormPane, StepsPane
 from tui.console.panes.gpus import GpusPane
 from tui.console.panes.ram import RamPane
 from tui.console.scene import Scene
-from tui.errors import StokerError
-from tui.secrets import mask
+from tui.model.check import Check
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder
@@ -39,7 +39,7 @@ def _survey(draft: Draft, on_row: Callable[[Check], None]) -> list[Check]:
 
 def _start(settings: Settings) -> "RunFolder":
     from tui.recipes.planner import make_plan
-    from tui.runs.start import start_run
+    from tui.supervisor.start import start_run
 
     return start_run(settings, make_plan(settings))
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from textual.geometry import Region
 
+from tui.base.errors import StokerError
 from tui.console import layout
 from tui.console.actions import Commands
 from tui.console.background import in_background
@@ -24,8 +25,8 @@ from tui.console.panes.log import LogPane
 from tui.console.panes.ram import RamPane
 from tui.console.panes.result import ResultPane
 from tui.console.panes.smoke import SmokePane
+from tui.console.run_monitor import monitor_for
 from tui.console.scene import Scene
-from tui.errors import StokerError
 from tui.runs.folder import RunFolder
 from tui.runs.request import unseal
 from tui.runs.state import RunState
@@ -89,9 +90,8 @@ class RunBoard(MachineBoard):
         return layout.run_places(area, active, self.gpu_count, (self.detail or self._log).share)
 
     def make_monitor(self, interval_s: float) -> "Monitor":
-        from tui.telemetry.monitor import Monitor
 
-        return Monitor.for_run(self.run, interval_s=interval_s)
+        return monitor_for(self.run, interval_s=interval_s)
 
     def begin(self) -> None:
         super().begin()

@@ -11,8 +11,8 @@ from tui.console.panes.gpus import GpusPane
 from tui.console.panes.live_runs import LiveRunsPane
 from tui.console.panes.ram import RamPane
 from tui.console.scene import Scene
-from tui.reports.public import PublicRun, list_public
 from tui.runs.catalog import list_runs
+from tui.runs.public import PublicRun, list_public
 
 
 class TopBoard(MachineBoard):

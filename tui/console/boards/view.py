@@ -6,6 +6,7 @@ from pathlib import Path
 
 from textual.geometry import Region
 
+from tui.base.text import format_size
 from tui.console import layout
 from tui.console.background import in_background
 from tui.console.board import Board
@@ -15,8 +16,7 @@ from tui.console.log.file import BLOCK_BYTES
 from tui.console.log.search import PAUSE_S, SLICE_S
 from tui.console.panes.findings import FindingsPane
 from tui.console.panes.log import LogPane
-from tui.diagnosis.finding import Finding
-from tui.text import format_size
+from tui.model.finding import Finding
 
 _IDLE_S = 0.5
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from rich.ansi import AnsiDecoder
 from rich.style import Style
 
+from tui.base.text import strip_controls
 from tui.console.line import Ink, Line
 from tui.console.log.search import ignores_case
-from tui.text import harmless
 
 MAX_SHOWN_BYTES = 16 << 10
 OWN_PREFIX = "[stoker] "
@@ -23,7 +23,7 @@ def _last_state(raw: bytes) -> bytes:
 
 
 def plain(raw: bytes) -> str:
-    return harmless(_last_state(raw).decode(errors="replace"))
+    return strip_controls(_last_state(raw).decode(errors="replace"))
 
 
 @lru_cache(512)
@@ -51,7 +51,7 @@ def styled(raw: bytes, ink: str = "") -> Line:
             style = _after_code(style, part)
             continue
         own: Ink = style if style.color or style.bgcolor else f"{ink} bold" if style.bold else ink
-        for number, piece in enumerate(harmless(part).split("\t")):
+        for number, piece in enumerate(strip_controls(part).split("\t")):
             line.add(" " * (8 - line.width % 8) * bool(number) + piece, own)
     if len(raw) > MAX_SHOWN_BYTES:
         line.add(f" … {len(raw) - MAX_SHOWN_BYTES:,} more bytes", "muted")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from tui.errors import StokerError, UsageError
+from tui.base.errors import StokerError, UsageError
 
 _HEAD_BYTES = 64
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from tui.checks.model import Check
 from tui.console.actions import hints
 from tui.console.canvas import ListPane
 from tui.console.line import Line, joined, paragraph
 from tui.console.look import mark, state_ink
+from tui.model.check import Check
 
 _ORDER = ("fail", "warn", "pass", "skip")
 # In a pane this tall, every failure shows its fix unasked.

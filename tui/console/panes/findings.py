@@ -6,7 +6,7 @@ from tui.console.actions import hints, keys
 from tui.console.canvas import ListPane
 from tui.console.line import Line, joined, paragraph
 from tui.console.look import mark
-from tui.diagnosis.finding import Finding
+from tui.model.finding import Finding
 
 
 class FindingsPane(ListPane):

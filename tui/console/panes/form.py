@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tui.base.secrets import mask
 from tui.config.settings import Settings
 from tui.console.actions import hints, keys
 from tui.console.canvas import ListPane, Pane
@@ -10,7 +11,6 @@ from tui.console.draft import Draft
 from tui.console.line import Line, heading, joined, paragraph
 from tui.console.look import mark
 from tui.console.panes.launch import LABEL_WIDTH, choice_rows, equivalent_rows
-from tui.secrets import mask
 
 
 class FormPane(ListPane):

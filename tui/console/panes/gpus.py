@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
+from tui.base.text import format_size
 from tui.console import charts
 from tui.console.actions import keys
 from tui.console.canvas import ListPane
@@ -12,7 +13,6 @@ from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_s
 from tui.console.look import mark
 from tui.console.scene import Scene
 from tui.telemetry.model import Gpu, GpuProcess
-from tui.text import format_size
 
 T = TypeVar("T")
 History = Sequence[float | None]

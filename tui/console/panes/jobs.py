@@ -1,11 +1,11 @@
 """Running and held jobs, and why they are held."""
 
+from tui.base.text import format_duration, format_size
 from tui.console import charts
 from tui.console.canvas import Pane
 from tui.console.line import Line, elide, heading, joined, paragraph
 from tui.console.scene import Scene
-from tui.runs.governing import Job
-from tui.text import format_duration, format_size
+from tui.model.governor import Job
 
 _SHOWN_NOTES = 8
 

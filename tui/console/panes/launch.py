@@ -1,5 +1,7 @@
 """Where a run was launched: the pull, the container's state, and the equivalent command."""
 
+from tui.base.secrets import mask
+from tui.base.text import format_size
 from tui.config.settings import Settings
 from tui.console import charts
 from tui.console.actions import hints
@@ -8,10 +10,8 @@ from tui.console.fields import fields_for
 from tui.console.header import short_path
 from tui.console.line import Line, heading, paragraph
 from tui.console.scene import Scene
-from tui.recipes.plan import Plan
-from tui.runtimes.placement import Layer
-from tui.secrets import mask
-from tui.text import format_size
+from tui.model.placement import Layer
+from tui.model.plan import Plan
 
 LABEL_WIDTH = 14
 _AT_A_GLANCE = ("Runtime", "Image", "Container", "GPUs", "Source", "Jobs", "Memory", "Network")

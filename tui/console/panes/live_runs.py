@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from tui.base.text import format_duration, format_size
 from tui.console import charts
 from tui.console.actions import keys
 from tui.console.canvas import ListPane
 from tui.console.line import Line
 from tui.console.look import mark, state_ink
-from tui.reports.public import PublicRun
-from tui.text import format_duration, format_size
+from tui.runs.public import PublicRun
 
 
 class LiveRunsPane(ListPane):

@@ -1,13 +1,13 @@
 """The log pane: a window onto the file."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 from textual import events
 
+from tui.base import secrets
 from tui.console.actions import Commands, hints
 from tui.console.background import in_background
 from tui.console.canvas import Pane
@@ -17,7 +17,6 @@ from tui.console.log import search, text
 from tui.console.log.file import LogFile
 from tui.console.log.index import Finder, LogIndex
 from tui.console.log.window import Row, Window
-from tui.secrets import Masker
 
 MAX_COPIED_BYTES = 8 << 20
 _SIDEWAYS_CELLS = 16
@@ -57,7 +56,7 @@ class LogPane(Pane):
         self._progress: float | None = None
         self._text_width = 80
         self._generation = self.file.generation
-        self._masker = Masker(os.environ)
+        self._masker = secrets.masker()
         self._severity: Severity = lambda line: None
         self._grown = asyncio.Event()
         self._laid_out = lru_cache(512)(self._lay_out)

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable
 
+from tui.base.errors import StokerError
+from tui.base.text import format_duration
 from tui.console.actions import keys
 from tui.console.canvas import ListPane
 from tui.console.header import short_path
 from tui.console.line import Line, elide
 from tui.console.look import mark, state_ink
-from tui.errors import StokerError
 from tui.runs.catalog import list_runs
 from tui.runs.folder import RunFolder
-from tui.text import format_duration
 
 
 class PickerPane(ListPane):

@@ -1,12 +1,12 @@
 """RAM against the true limit: this build, everyone else, and the pressure on it."""
 
+from tui.base.text import format_size
 from tui.console import charts
 from tui.console.canvas import Pane
 from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_side
 from tui.console.look import mark, state_ink
 from tui.console.scene import Scene
 from tui.telemetry.model import Consumer, Memory
-from tui.text import format_size
 
 _SHOWN_CONSUMERS = 8
 _GRAPH_ROWS = 16

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from tui.base.text import format_duration, format_size
 from tui.console import charts
 from tui.console.actions import hints
 from tui.console.canvas import Pane
@@ -9,8 +10,7 @@ from tui.console.header import short_path
 from tui.console.line import Line, elide, heading, paragraph, side_by_side
 from tui.console.look import mark, state_ink
 from tui.console.scene import Scene
-from tui.runs.governing import Target
-from tui.text import format_duration, format_size
+from tui.model.governor import Target
 
 
 class ResultPane(Pane):

@@ -1,12 +1,12 @@
 """The smoke test as it climbs: the ladder, each rank, the loss and the bandwidth."""
 
+from tui.base.text import format_size
 from tui.console import charts
 from tui.console.canvas import Pane
 from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_side
 from tui.console.look import mark, state_ink
 from tui.console.scene import Scene
-from tui.smoke.model import UNTESTED, Rank, SmokeReport
-from tui.text import format_size
+from tui.model.smoke import UNTESTED, Rank, SmokeReport
 
 _MOST_GRAPH_ROWS = 20
 # Any other status is the rung that the rank is on.

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tui import paths
-from tui.errors import StokerError
+from tui.base import paths
+from tui.base.errors import StokerError
 
 _PROJECT = Path(__file__).parent / "project"
 _KEPT_S = 7 * 24 * 3600

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tui.base.errors import StokerError, UsageError
+from tui.base.secrets import mask
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
 from tui.runtimes.environment import is_loopback
-from tui.secrets import mask
 
 if TYPE_CHECKING:
     from docker import DockerClient

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tui.errors import StokerError, UsageError
+from tui.base.errors import StokerError, UsageError
+from tui.base.secrets import mask
+from tui.base.text import strip_controls
+from tui.model.placement import LaunchProgress, Layer
 from tui.runtimes import ownership
 from tui.runtimes.container import Report
-from tui.runtimes.placement import LaunchProgress, Layer
-from tui.secrets import mask
-from tui.text import harmless
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -89,7 +89,7 @@ def build(
                 mask("\n".join([f"Cannot build {path}: {event['error'].strip()}", *last_lines])),
                 "Mend the Dockerfile. For BuildKit's syntax, use `docker build` and `--image`.",
             )
-        for line in filter(str.strip, harmless(event.get("stream", "")).splitlines()):
+        for line in filter(str.strip, strip_controls(event.get("stream", "")).splitlines()):
             last_lines.append(line)
             step = mask(line) if line.lower().startswith("step ") else step
             report(LaunchProgress(step))

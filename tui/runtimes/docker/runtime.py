@@ -9,16 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tui.base.errors import StokerError
+from tui.base.secrets import mask
 from tui.config.settings import Mount
-from tui.errors import StokerError
+from tui.model.placement import LaunchProgress
 from tui.runtimes import container, layout, ownership
 from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.docker import engine, images, streams
 from tui.runtimes.docker.engine import Endpoint, Traits
 from tui.runtimes.docker.specification import Specification
 from tui.runtimes.execution import Execution
-from tui.runtimes.placement import LaunchProgress
-from tui.secrets import mask
 
 Description = dict[str, Any]
 

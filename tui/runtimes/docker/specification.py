@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from tui.base.text import exact_size
 from tui.config.settings import Mount
 from tui.runtimes.container import IDLE
 from tui.runtimes.docker.engine import Traits
@@ -159,10 +160,17 @@ class Specification:
     def as_command(self, client: list[str], name: str, labels: dict[str, str]) -> str:
         lines: list[tuple[str, ...]] = [(*client, "run", "--detach", "--name", name)]
         lines += self._gpu_flags()
-        lines.append(("--network", self.network, "--shm-size", _size(self.shm_size)))
+        lines.append(("--network", self.network, "--shm-size", exact_size(self.shm_size).lower()))
         lines += [("--ulimit", f"memlock={limit}") for limit in self._memlock]
         if self.memory:
-            lines.append(("--memory", _size(self.memory), "--memory-swap", _size(self.memory)))
+            lines.append(
+                (
+                    "--memory",
+                    exact_size(self.memory).lower(),
+                    "--memory-swap",
+                    exact_size(self.memory).lower(),
+                )
+            )
         if self.cpus:
             lines.append(("--cpus", str(self.cpus)))
         lines += [("--cap-add", capability) for capability in self._capabilities]
@@ -177,10 +185,3 @@ class Specification:
         lines += [("--label", f"{key}={value}") for key, value in labels.items()]
         lines += [("--user", "0:0", "--entrypoint", IDLE[0], self.image), IDLE[1:]]
         return " \\\n  ".join(shlex.join(line) for line in lines)
-
-
-def _size(size_bytes: int) -> str:
-    for shift, unit in ((30, "g"), (20, "m")):
-        if size_bytes % (1 << shift) == 0:
-            return f"{size_bytes >> shift}{unit}"
-    return str(size_bytes)

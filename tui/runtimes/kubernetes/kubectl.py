@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tui import host
+from tui.base import host
+from tui.base.errors import StokerError
+from tui.base.secrets import mask
 from tui.config.settings import Settings
-from tui.errors import StokerError
-from tui.secrets import mask
 
 Object = dict[str, Any]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from tui.base.text import exact_size
 from tui.config.settings import Settings
-from tui.recipes.plan import Plan
+from tui.model.plan import Plan
 from tui.runtimes import ownership
 from tui.runtimes.kubernetes.kubectl import Object
 from tui.runtimes.layout import BASE, source_target
@@ -42,7 +43,7 @@ def pod_spec(settings: Settings, image: str, command: Sequence[str], gpus: int) 
         "name": CONTAINER,
         "image": image,
         "command": list(command),
-        "resources": {"limits": {name: _quantity(n) for name, n in limits.items() if n}},
+        "resources": {"limits": {name: exact_size(n, "i") for name, n in limits.items() if n}},
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
     spec: Object = {
@@ -53,7 +54,10 @@ def pod_spec(settings: Settings, image: str, command: Sequence[str], gpus: int) 
         "enableServiceLinks": False,
         "containers": [container],
         "volumes": [
-            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": _quantity(shm_size)}}
+            {
+                "name": "shm",
+                "emptyDir": {"medium": "Memory", "sizeLimit": exact_size(shm_size, "i")},
+            }
         ],
     }
     if gpus:
@@ -92,10 +96,3 @@ def build_pod(settings: Settings, plan: Plan, name: str, image: str) -> Object:
     }
     metadata = {"name": name, "labels": ownership.labels(), "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-
-
-def _quantity(number: int) -> str:
-    for shift, unit in ((30, "Gi"), (20, "Mi")):
-        if number % (1 << shift) == 0:
-            return f"{number >> shift}{unit}"
-    return str(number)

@@ -7,17 +7,17 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
-from tui import host
-from tui.errors import StokerError, UsageError
+from tui.base import host
+from tui.base.errors import StokerError, UsageError
+from tui.base.secrets import mask
+from tui.model.placement import LaunchProgress
 from tui.runtimes import layout, ownership
 from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.execution import LINK_LOST, ClientExecution, Execution
 from tui.runtimes.kubernetes import manifests
 from tui.runtimes.kubernetes.kubectl import Kubectl, Object
 from tui.runtimes.kubernetes.pods import Condition, condition_of
-from tui.runtimes.placement import LaunchProgress
 from tui.runtimes.yaml import as_yaml
-from tui.secrets import mask
 
 _POLL_S = 1.0
 # Events that mean a pod which is not starting yet will, and that it never will.

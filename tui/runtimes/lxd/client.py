@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tui import host
+from tui.base import host
+from tui.base.errors import StokerError, UsageError
+from tui.base.secrets import mask
 from tui.config.settings import Settings
-from tui.errors import StokerError, UsageError
 from tui.runtimes.environment import is_loopback
-from tui.secrets import mask
 
 Object = dict[str, Any]
 

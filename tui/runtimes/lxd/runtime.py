@@ -11,18 +11,18 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
-from tui import host
+from tui.base import host
+from tui.base.errors import StokerError, UsageError
+from tui.base.secrets import mask
 from tui.config.settings import Mount
-from tui.errors import StokerError, UsageError
-from tui.runtimes import container, errands, layout, ownership
+from tui.model.placement import LaunchProgress, Placement
+from tui.runtimes import container, layout, ownership
 from tui.runtimes.container import ContainerRuntime, Opened, Report
 from tui.runtimes.execution import ClientExecution, Execution
 from tui.runtimes.lxd import specification
 from tui.runtimes.lxd.client import LABEL_PREFIX, Client, Object, labels_of
 from tui.runtimes.lxd.specification import Traits
-from tui.runtimes.placement import LaunchProgress, Placement
 from tui.runtimes.yaml import as_yaml
-from tui.secrets import mask
 from tui.telemetry.gpus import read_gpus
 
 _ADDRESS_WAIT_S = 30
@@ -115,7 +115,7 @@ class LxdRuntime(ContainerRuntime):
     def _prepare(self, opened: Opened, report: Report) -> Placement:
         placement = super()._prepare(opened, report)
         if placement.uid == _NOBODY != os.getuid() and self.plan.builds:
-            self._errand("discard", python=placement.python, path=placement.work)
+            self._operate("discard", python=placement.python, path=placement.work)
             raise StokerError(
                 f"In {self.name}, {opened.source} belongs to nobody, so nothing can build there.",
                 "Set `shift=true` on its disk device, or map your ids with `raw.idmap`.",
@@ -240,9 +240,7 @@ class LxdRuntime(ContainerRuntime):
             if device["type"] == "disk" and device["path"].startswith(f"{layout.BASE}/"):
                 client.call(failure, "config", "device", "remove", copy, name)
         client.start(copy)
-        errands.require(
-            host.run(self._exec(copy, ["rm", "-rf", layout.BASE]), timeout_s=None), failure
-        )
+        host.run(self._exec(copy, ["rm", "-rf", layout.BASE]), timeout_s=None).require(failure)
         client.call(failure, "stop", "--force", copy)
 
     def state(self) -> str:

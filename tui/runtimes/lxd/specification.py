@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
+from tui.base.errors import StokerError
 from tui.config.settings import Mount, Settings
-from tui.errors import StokerError
 from tui.runtimes.lxd.client import LABEL_PREFIX, Object
 from tui.telemetry.model import Gpu
 

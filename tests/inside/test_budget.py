@@ -1,0 +1,121 @@
+"""The budget, on stand-in copies of /proc and of both versions of /sys/fs/cgroup.
+
+Real version 1 groups are used in test_memory.py.
+"""
+
+import os
+
+import pytest
+
+from tui.inside.governor.budget import Budget
+from tui.inside.linux.cpus import cpu_count
+
+GIB = 1 << 30
+
+
+class Machine:
+    def __init__(self, root, version):
+        self.root, self.version, self.proc = root, version, str(root / "proc")
+        kind = "cgroup cgroup rw,cpu,memory" if version == 1 else "cgroup2 cgroup2 rw"
+        self.write("proc/self/mountinfo", f"30 20 0:26 / {root}/c\\040g rw - {kind}\n")
+        self.write("proc/self/cgroup", "4:cpu,memory:/a/b\n" * (version == 1) + "0::/a/b\n")
+        self.host(free_gib=400)
+        self.group("a"), self.group("a/b")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(text))
+
+    def host(self, free_gib, stalled_s=0, swapped_pages=0):
+        self.write("proc/meminfo", f"MemTotal: {500 << 20} kB\nMemAvailable: {free_gib << 20} kB\n")
+        self.write(
+            "proc/pressure/memory", f"some avg10=0.00 total={stalled_s * 10**6}\nfull total=0\n"
+        )
+        self.write("proc/vmstat", f"pswpout {swapped_pages}\noom_kill 0\n")
+
+    def group(self, name, limit_gib=None, used_gib=0, cache_gib=0, swap_gib=0):
+        limit = limit_gib * GIB if limit_gib else (2**63 - 4096 if self.version == 1 else "max")
+        names = ("limit_in_bytes", "usage_in_bytes") if self.version == 1 else ("max", "current")
+        total = "total_" * (self.version == 1)
+        self.write(f"c g/{name}/memory.{names[0]}", limit)
+        self.write(f"c g/{name}/memory.{names[1]}", (used_gib + cache_gib) * GIB)
+        self.write(f"c g/{name}/memory.swap.current", swap_gib * GIB)
+        half = cache_gib * GIB // 2
+        self.write(
+            f"c g/{name}/memory.stat",
+            f"{total}inactive_file {half}\n{total}active_file {half}\n"
+            f"total_swap {swap_gib * GIB}\n",
+        )
+
+
+@pytest.fixture(params=[1, 2])
+def machine(request, tmp_path):
+    return Machine(tmp_path, request.param)
+
+
+def test_the_tightest_limit_counts_and_page_cache_is_free(machine):
+    budget = Budget(proc=machine.proc)
+    assert budget.read(0, 0, None)[:2] == (500 * GIB, 400 * GIB)
+    machine.group("a/b", limit_gib=100, used_gib=10, cache_gib=80)
+    assert budget.read(1, 0, None)[:2] == (100 * GIB, 90 * GIB)
+    machine.group("a", limit_gib=200, used_gib=170)
+    reading = budget.read(2, 0, None)
+    assert reading[:2] == (200 * GIB, 30 * GIB)
+    assert 0 < reading.room < reading.available and not reading.shortfall
+    assert budget.read(3, 5 * GIB, 8 * GIB)[:2] == (8 * GIB, 3 * GIB)
+    machine.host(free_gib=0)
+    reading = budget.read(4, 0, None)
+    assert reading.room < 0 < reading.shortfall and not reading.contained
+
+
+@pytest.mark.parametrize("sign", ["pressure", "host swap", "group swap"])
+def test_signs_of_shortage_shrink_the_budget_until_they_pass(machine, sign):
+    machine.group("a/b", limit_gib=300 if sign == "group swap" else None)
+    budget = Budget(proc=machine.proc)
+    rooms = [budget.read(0, 0, None).room]
+    for second in (1, 2):
+        if sign == "group swap":
+            machine.group("a/b", limit_gib=300, swap_gib=second)
+        else:
+            machine.host(400, second * (sign == "pressure"), second * 9999 * (sign == "host swap"))
+        rooms.append(budget.read(second, 0, None).room)
+    assert rooms[0] > rooms[1] > rooms[2]
+    assert [budget.read(second, 0, None).room for second in range(3, 12)][-1] == rooms[0]
+
+
+def test_a_colleagues_thrashing_container_is_not_the_machines_shortage(machine):
+    budget, rooms = Budget(proc=machine.proc), set()
+    for second in range(4):
+        machine.host(400, stalled_s=second)
+        with (machine.root / "proc/meminfo").open("a") as meminfo:
+            meminfo.write(f"MemFree: {300 << 20} kB\n")
+        rooms.add(budget.read(second, 0, None).room)
+    assert len(rooms) == 1
+
+
+def test_a_runtimes_margin_is_kept_free(machine):
+    rooms = [Budget(margin, machine.proc).read(0, 0, None).room for margin in (0, 0.1)]
+    assert rooms[0] - rooms[1] == pytest.approx(50 * GIB)
+
+
+def test_an_old_kernel_only_loses_readings(machine):
+    machine.write("proc/meminfo", "MemTotal: 900 kB\nMemFree: 100 kB\nInactive(file): 200 kB\n")
+    machine.write("proc/vmstat", "")
+    (machine.root / "proc/pressure/memory").unlink()
+    budget = Budget(proc=machine.proc)
+    assert budget.read(0, 0, None).available == 300 << 10
+    assert budget.oom_kills() is None
+
+
+def test_cpus_follow_affinity_and_quota(machine, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(48)))
+    assert cpu_count(machine.proc) == 48
+    if machine.version == 1:
+        machine.write("c g/a/cpu.cfs_quota_us", 650000)
+        machine.write("c g/a/cpu.cfs_period_us", 100000)
+        machine.write("c g/a/b/cpu.cfs_quota_us", -1)
+    else:
+        machine.write("c g/a/cpu.max", "650000 100000")
+        machine.write("c g/a/b/cpu.max", "max 100000")
+    assert cpu_count(machine.proc) == 7

@@ -1,0 +1,27 @@
+"""Chooses which machine's GPUs and RAM to show beside a run."""
+
+from tui.config.runtimes import RUNTIMES
+from tui.runs.folder import RunFolder
+from tui.telemetry.monitor import Monitor
+from tui.telemetry.source import Source
+
+# Each remote reading is an exec through the cluster's API server.
+_SHORTEST_REMOTE_INTERVAL_S = 5.0
+
+
+def monitor_for(run: RunFolder, interval_s: float = 2) -> Monitor:
+    """Watches the machine that the run builds on, even if its pod has yet to start."""
+    state = run.state()
+    if state.placement:
+        remote = state.placement.remote
+    else:
+        remote = RUNTIMES[state.runtime or run.plan().runtime].always_remote
+    if not remote:
+        return Monitor(interval_s)
+
+    def open_source() -> Source:
+        from tui.runtimes.remote_telemetry import RemoteSource
+
+        return RemoteSource(run.runtime)
+
+    return Monitor(max(interval_s, _SHORTEST_REMOTE_INTERVAL_S), open_source)

@@ -1,0 +1,25 @@
+"""What the supervisor tells an agent when it starts one."""
+
+import os
+from typing import List, NamedTuple, Optional
+
+from ..linux import system
+
+
+class Setup(NamedTuple):
+    # Unique to the run, and in the environment of all its processes.
+    marker: str
+    folder: str
+    journal: str
+    grace_s: float
+    memory_margin: float
+    uid: Optional[int]
+    gid: Optional[int]
+    groups: List[int]
+
+    @property
+    def identity(self) -> system.Identity:
+        """Who steps run as, where that is not who the agent is."""
+        if not self.uid or os.getuid() != 0:
+            return None
+        return system.User(self.uid, self.uid if self.gid is None else self.gid, tuple(self.groups))

@@ -1,0 +1,259 @@
+"""One step: its attempts, their output, and whether a failed one is tried again."""
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import tempfile
+import time
+from typing import Dict, List, Optional
+
+from ..governor import build_tools
+from ..governor.budget import Budget
+from ..governor.forecast import Forecaster
+from ..governor.governor import Controls, Governor
+from ..governor.journal import Journal
+from ..governor.ledger import Ledger
+from ..governor.recovery import Recovery
+from ..governor.tree import Tree
+from ..linux import kill, system
+from ..linux.cpus import usable_cpus
+from ..linux.procfs import Births
+from . import launch, wire
+from .setup import Setup
+from .spool import Spool
+
+_STOPPED = 128 + signal.SIGTERM
+# A filter that the command started may still be writing what it was given.
+_LINGER_S = 0.25
+_AWAIT_MEMORY_S = 60.0
+_CHUNK = 1 << 16
+# A trickle of lines is left to gather in its pipe, since each frame wakes three processes.
+_GATHER_S = 0.06
+_TORRENT_BYTES = 4096
+_TORRENT_S = 2.0
+
+
+class Step:
+    def __init__(
+        self, order: wire.Message, setup: Setup, forecaster: Forecaster, spool: Spool
+    ) -> None:
+        self.due_at = 0.0
+        self.is_over = False
+        # The pipe to watch, while there is one.
+        self.output: Optional[int] = None
+        self.read_at = 0.0
+        self._torrent_until = 0.0
+        self._order = order
+        self._setup = setup
+        self._spool = spool
+        self._identity = None if order["as_root"] else setup.identity
+        self._ledger = Ledger(forecaster, order["last_work_s"])
+        self._recovery = Recovery(order["repeatable"] or bool(build_tools.tool_of(order["argv"])))
+        self._budget = Budget(setup.memory_margin)
+        self._controls = Controls()
+        self._governor: Optional[Governor] = None
+        self._attempt = contextlib.ExitStack()
+        self._root = 0
+        self._exit_code: Optional[int] = None
+        self._width: Optional[int] = None
+        self._stopping = False
+        self._output_bytes = 0
+        self._attempt_offset = 0
+        self._awaited_bytes = 0
+        self._await_until = 0.0
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def abandon(self) -> None:
+        """End at once, for an agent that is leaving."""
+        self.stop()
+        self.tick(time.monotonic(), self._controls)
+
+    def view(self) -> wire.Message:
+        self._send_lessons()
+        view = self._governor.view() if self._governor else {"limit": self._controls.limit}
+        return dict(
+            view,
+            width=self._width,
+            finished=self._ledger.finished,
+            work_done=self._ledger.work_done,
+            attempt_offset=self._attempt_offset,
+        )
+
+    def tick(self, now: float, controls: Controls) -> None:
+        self._warn_of_width(controls)
+        self._controls = controls
+        if self._governor is None:
+            if self._stopping:
+                self._finish(_STOPPED)
+            elif controls.mode == "run" and not self._awaits_memory(now):
+                self._begin_attempt()
+            else:
+                self.due_at = now + 1
+            return
+        self._reap()
+        if self._exit_code is None and not self._stopping:
+            self.due_at = now + self._governor.tick(now, controls)
+        else:
+            self._end_attempt(self._governor)
+
+    def _awaits_memory(self, now: float) -> bool:
+        if now >= self._await_until:
+            return False
+        return self._budget.read(now, 0, self._controls.memory_bytes).room < self._awaited_bytes
+
+    def read_output(self) -> bool:
+        """Returns whether there was any."""
+        if self.output is None:
+            return False
+        try:
+            data = os.read(self.output, _CHUNK)
+        except BlockingIOError:
+            return False
+        now = time.monotonic()
+        if len(data) >= _TORRENT_BYTES:
+            self._torrent_until = now + _TORRENT_S
+        self.read_at = now if now < self._torrent_until else now + _GATHER_S
+        if data:
+            self._output_bytes += len(data)
+            self._spool.add(wire.OUTPUT, data)
+            if self._governor:
+                self._governor.losses.overhear(data)
+        else:
+            self._close_output()
+        return bool(data)
+
+    def _close_output(self) -> None:
+        if self.output is not None:
+            os.close(self.output)
+            self.output = None
+
+    def _tell(self, message: wire.Message) -> None:
+        self._spool.add(wire.MESSAGE, wire.payload_of(dict(message, step=self._order["id"])))
+
+    def _notify(self, text: str, needs_person: bool = False) -> None:
+        self._tell({"type": "notice", "text": text, "needs_person": needs_person})
+
+    def _send_lessons(self) -> None:
+        lessons = self._ledger.take_lessons()
+        if lessons:
+            self._tell({"type": "learned", "targets": lessons})
+
+    def _warn_of_width(self, controls: Controls) -> None:
+        if controls.jobs != self._controls.jobs and self._width and controls.limit > self._width:
+            self._notify(
+                f"The limit is now {controls.limit} jobs, but the build tool was started with "
+                f"{self._width}. More can run only once it is started again."
+            )
+
+    def _environment(self, width: int) -> Dict[str, str]:
+        env = dict(launch.own_environment(), **self._order["env"])
+        env["PATH"] = os.pathsep.join((self._order["venv_bin"], env.get("PATH") or os.defpath))
+        env.update(STOKER_JOBS=str(width), PWD=self._order["cwd"])
+        env[kill.MARKER_VARIABLE] = self._setup.marker
+        return env
+
+    def _begin_attempt(self) -> None:
+        order, limit = self._order, self._controls.limit
+        width = build_tools.width_for(limit, usable_cpus()) if order["governed"] else limit
+        width = self._recovery.narrow(width)
+        argv, env = order["argv"], self._environment(width)
+        if order["governed"]:
+            argv, offered, self._width = build_tools.widen(argv, env, width, order["cwd"])
+            env.update(offered)
+        if order["private_tmpdir"]:
+            self._give_private_tmpdir(env)
+        self._attempt_offset, self._exit_code = self._output_bytes, None
+        births = Births()
+        self._budget.count_oom_kills_anew()
+        self._root, self.output = launch.launch(
+            argv, env, order["cwd"], self._identity, order["modest"]
+        )
+        births.calibrate(self._root)
+        self._attempt.enter_context(system.acting_as(self._identity))
+        journal = Journal(self._setup.journal)
+        self._governor = Governor(
+            Tree(self._root, order["source"], births, journal, order["governed"]),
+            self._budget,
+            self._ledger,
+            [order["cwd"], env.get("TMPDIR") or "/tmp"],
+            self._notify,
+        )
+
+    def _give_private_tmpdir(self, env: Dict[str, str]) -> None:
+        """A program that is ended by a signal leaves its temporary files behind."""
+        with contextlib.suppress(OSError), system.acting_as(self._identity):
+            folder = os.path.join(self._order["cwd"], env.get("TMPDIR") or "/tmp")
+            env["TMPDIR"] = tempfile.mkdtemp(prefix="stoker-", dir=folder)
+            self._attempt.callback(self._remove, env["TMPDIR"])
+
+    def _remove(self, folder: str) -> None:
+        with system.acting_as(self._identity):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self._root:
+                    killed = os.WIFSIGNALED(status)
+                    self._exit_code = (
+                        128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    )
+
+    def _pump(self, seconds: float) -> None:
+        poll = select.poll()
+        if self.output is not None:
+            poll.register(self.output, select.POLLIN)
+        poll.poll(seconds * 1000)
+        self.read_output()
+
+    def _leftovers(self) -> List[int]:
+        self._reap()
+        if not system.can_adopt_orphans():
+            return kill.Survivors(self._setup.marker, None)()
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return []
+        return kill.own_descendants()
+
+    def _end_attempt(self, governor: Governor) -> None:
+        exit_code = _STOPPED if self._exit_code is None else self._exit_code
+        governor.conclude(succeeded=exit_code == 0)
+        linger_until = time.monotonic() + (0 if self._stopping else _LINGER_S)
+        while self.output is not None and time.monotonic() < linger_until:
+            self._pump(0.02)
+        kill.end_all(self._leftovers, self._pump)
+        self._reap()
+        while self.read_output():
+            pass
+        self._close_output()
+        losses = governor.clear_up(succeeded=exit_code == 0)
+        self._attempt.close()
+        self._governor, self.due_at = None, 0
+        if self._stopping or not losses:
+            self._finish(exit_code)
+            return
+        verdict = self._recovery.judge(losses, self._ledger.finished)
+        if verdict.repeat:
+            self._awaited_bytes = verdict.needs
+            self._await_until = time.monotonic() + (_AWAIT_MEMORY_S if verdict.needs else 0)
+            waits = self._awaits_memory(time.monotonic())
+            self._notify(verdict.text + " It first waits for memory to come free." * waits)
+        else:
+            self._finish(exit_code or 1, verdict.text)
+
+    def _finish(self, exit_code: int, memory_failure: str = "") -> None:
+        self._send_lessons()
+        result = dict(
+            self._ledger.summary(),
+            exit_code=exit_code,
+            oom_kills=self._budget.oom_kills(),
+            memory_failure=memory_failure,
+            last_attempt_offset=self._attempt_offset,
+        )
+        self._tell({"type": "result", "result": result, "work_s": self._ledger.work_s})
+        self.is_over = True

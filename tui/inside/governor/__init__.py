@@ -1,0 +1,1 @@
+"""Decides which of a build's jobs may run, so that the build stays within its memory."""

@@ -1,0 +1,52 @@
+"""The jobs as a person sees them."""
+
+import os
+from typing import Any, Dict, List, Optional, Sequence
+
+from .forecast import Forecaster
+from .tree import ProcessJob
+from .wording import size
+
+_LISTED_RUNNING = 64
+_LISTED_HELD = 32
+
+
+class JobsView:
+    def __init__(self, jobs: Sequence[ProcessJob], forecaster: Forecaster, is_tight: bool) -> None:
+        # Full forecasts are not worth making only to be shown.
+        peaks = (
+            [f.peak for f in forecaster.predict(jobs)]
+            if is_tight
+            else map(forecaster.usual_peak, jobs)
+        )
+        self._peaks = {job.id: int(max(job.peak, peak)) for job, peak in zip(jobs, peaks)}
+        running = (job for job in jobs if not job.held and not job.blocked)
+        held = (job for job in jobs if job.held or job.blocked)
+        self.running = sorted(running, key=lambda job: -job.memory)
+        self.held = sorted(held, key=lambda job: -self._peaks[job.id])
+
+    def rows(self, now: float) -> List[Dict[str, Any]]:
+        return [
+            {
+                "target": job.name,
+                "held": job.held or job.blocked,
+                "memory_bytes": job.memory,
+                "predicted_bytes": self._peaks[job.id],
+                "age_s": round(now - job.born_at, 1),
+            }
+            for job in self.running[:_LISTED_RUNNING] + self.held[:_LISTED_HELD]
+        ]
+
+    def memory_wanted(self, first_in_line: Optional[int], room: int) -> str:
+        """What the first job in line needs, or nothing if none waits for memory."""
+        first = next((job for job in self.held if job.id == first_in_line), None)
+        if first is None:
+            return ""
+        peak = self._peaks[first.id]
+        folder = os.path.dirname(first.name) if first.has_target else ""
+        if folder and sum(job.families == first.families for job in self.held) > 1:
+            needs = f"jobs in {folder} need about {size(peak)} each"
+        else:
+            needs = f"{first.name} needs about {size(peak)}"
+        promised = ", which running jobs will need" if peak - first.memory < room else ""
+        return f"{needs}, {size(room)} free{promised}"

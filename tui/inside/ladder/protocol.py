@@ -1,0 +1,122 @@
+"""What the host asks of the ladder, and the records that it answers with."""
+
+import json
+import os
+import re
+import sys
+from typing import Any, Dict, List, NamedTuple, Sequence
+
+from .. import START_SCRIPT
+
+Record = Dict[str, Any]
+
+SPEC_VARIABLE = "STOKER_LADDER"
+RECORD_PREFIX = "[ladder] "
+
+# One process climbs the first four. Then the framework's launcher starts every rank.
+ALONE = ("import", "devices", "compute", "nccl")
+TOGETHER = ("all-reduce", "bandwidth", "train")
+
+_MISSING_DRIVER = re.compile(r"\blib(cuda|nvidia-ml)\.so(\.1)?: cannot open shared object file")
+_LONGEST_ERROR = 600
+
+
+class Spec(NamedTuple):
+    framework: str
+    device: str
+    # On each node. 0 is one for every free GPU.
+    ranks: int = 0
+    rungs: Sequence[str] = ALONE + TOGETHER
+    deadline_s: float = 180
+    gpu_wait_s: float = 0
+    # A build for GPUs that was told to use none. Only what needs no GPU is run.
+    without_gpus: bool = False
+    # For `import` and `torch-extension`: these modules, else the wheel's own.
+    modules: Sequence[str] = ()
+    wheel: str = ""
+    # Stoker installed it, so it must be imported from site-packages.
+    installed: bool = False
+    # The user named the GPUs, so other people's work on them is no obstacle.
+    share_gpus: bool = False
+    # `--gpus free` hid those that were busy at launch, and they may come free.
+    unhide_gpus: bool = False
+    library_path: Sequence[str] = ()
+    # Names of variables that no rank or launcher may see.
+    withheld: Sequence[str] = ()
+    nodes: int = 1
+    # `host:port` of node 0, where there are several.
+    meeting: str = ""
+    # What the conductor settles for its ranks.
+    folder: str = ""
+    version: str = ""
+    node: int = 0
+    addresses: Sequence[str] = ("127.0.0.1",)
+    # Free ports, by node: one for each rank and one to spare.
+    ports: Sequence[Sequence[int]] = ()
+
+    @property
+    def world_size(self) -> int:
+        return self.ranks * self.nodes
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device == "gpu"
+
+    @property
+    def master_port(self) -> int:
+        return self.ports[0][-1]
+
+    @property
+    def endpoints(self) -> List[str]:
+        """`host:port` for every rank of every node."""
+        return [
+            f"{address}:{self.ports[node][local]}"
+            for node, address in enumerate(self.addresses)
+            for local in range(self.ranks)
+        ]
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict())
+
+
+class Failure(Exception):
+    """A rung's own verdict, as opposed to an error that the framework raised."""
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+def describe_error(error: BaseException) -> str:
+    """One line. A wrapper such as PyTorch's "Could not load this library" is given its cause."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    if len(text) > _LONGEST_ERROR:
+        # TensorFlow puts a whole traceback in its message, with the dynamic linker's words last.
+        missing = _MISSING_DRIVER.search(text)
+        text = text[:_LONGEST_ERROR] + (f" ... {missing.group()}" if missing else "")
+    return f"{text}, from {describe_error(error.__cause__)}" if error.__cause__ else text
+
+
+def needs_driver(error: str) -> str:
+    """The library of NVIDIA's driver whose absence an error reports, if any."""
+    missing = _MISSING_DRIVER.search(error)
+    return missing.group().partition(":")[0] if missing else ""
+
+
+def read_spec() -> Spec:
+    return Spec(**json.loads(os.environ[SPEC_VARIABLE]))
+
+
+def role_command(role: str) -> List[str]:
+    """The script and argument that start one of the ladder's modules."""
+    return [START_SCRIPT, f"ladder.{role}"]
+
+
+def say(line: str) -> None:
+    # Old images have an ASCII locale.
+    sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def tell(kind: str, **fields: Any) -> None:
+    say(RECORD_PREFIX + json.dumps({"kind": kind, **fields}))

@@ -1,0 +1,1 @@
+"""Processes, control groups and users, read from the kernel."""

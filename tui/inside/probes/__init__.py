@@ -1,0 +1,1 @@
+"""Functions that collect facts about the place where the build will run."""

@@ -1,0 +1,126 @@
+"""The system, its disks and its limits. `root` is where `/` is."""
+
+import glob
+import os
+import re
+import resource
+from typing import Dict, Optional
+
+from .place import Facts, Place, read, within
+
+
+def _assignments(text: str) -> Dict[str, str]:
+    return {k: v.strip().strip("\"'") for k, v in re.findall(r"(?m)^(\w+)=(.*)$", text)}
+
+
+def _container(place: Place, root: str) -> Optional[str]:
+    if place.env.get("KUBERNETES_SERVICE_HOST"):
+        return "kubernetes"
+    markers = ((".dockerenv", "docker"), ("run/.containerenv", "podman"), ("dev/lxd", "lxd"))
+    for marker, name in (*markers, ("dev/incus", "incus")):
+        if os.path.exists(root + marker):
+            return name
+    return (read(root + "run/systemd/container") or "").strip() or None
+
+
+def system(place: Place, root: str = "/") -> Facts:
+    release = _assignments(read(root + "etc/os-release") or read(root + "usr/lib/os-release") or "")
+    managers = [m for m in ("apt-get", "dnf", "yum") if os.path.exists(root + "usr/bin/" + m)]
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        libc = None
+    return {
+        "name": release.get("PRETTY_NAME", "Linux"),
+        "architecture": os.uname().machine,
+        "kernel": os.uname().release,
+        "libc": libc,
+        "manager": managers[0].replace("-get", "") if managers else None,
+        "container": _container(place, root),
+        "is_root": os.geteuid() == 0,
+    }
+
+
+def _filesystem(path: str) -> str:
+    kind, longest = "", -1
+    for line in (read("/proc/self/mounts") or "").splitlines():
+        _, escaped, candidate = line.split(" ")[:3]
+        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), escaped)
+        if within(path, point) and len(point) >= longest:
+            kind, longest = candidate, len(point)
+    return kind
+
+
+def disk(place: Place, path: str) -> Facts:
+    path = place.resolve(path)
+    try:
+        usage = os.statvfs(path)
+    except OSError as error:
+        return {"path": path, "error": error.strerror}
+    return {
+        "path": path,
+        "free_bytes": usage.f_bavail * usage.f_frsize,
+        "total_bytes": usage.f_blocks * usage.f_frsize,
+        # btrfs and some network file systems count no inodes.
+        "free_inodes": usage.f_favail if usage.f_files else None,
+        "filesystem": _filesystem(os.path.realpath(path)),
+        "writable": os.access(path, os.W_OK),
+        "noexec": bool(usage.f_flag & os.ST_NOEXEC),
+    }
+
+
+def build_disk(place: Place, output: str) -> Facts:
+    """`output` is the folder that the recipe builds in, which may not exist yet."""
+    folder = place.resolve(output)
+    started = os.path.isdir(folder) and bool(glob.glob(glob.escape(folder) + "/*"))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return dict(disk(place, folder), started=started)
+
+
+def temporary_disk(place: Place) -> Facts:
+    return disk(place, place.env.get("TMPDIR") or "/tmp")
+
+
+def limits(place: Place) -> Facts:
+    def limit(which: int) -> Facts:
+        soft, hard = (None if v == resource.RLIM_INFINITY else v for v in resource.getrlimit(which))
+        return {"soft": soft, "hard": hard}
+
+    cards = "/sys/class/infiniband"
+    return {
+        "open_files": limit(resource.RLIMIT_NOFILE),
+        "memlock": limit(resource.RLIMIT_MEMLOCK),
+        "infiniband": os.path.isdir(cards) and bool(os.listdir(cards)),
+    }
+
+
+def _kills_at_logout(place: Place, user: str) -> Optional[bool]:
+    """Asks logind itself, since its default is chosen by each distribution."""
+    manager = [
+        "org.freedesktop.login1",
+        "/org/freedesktop/login1",
+        "org.freedesktop.login1.Manager",
+    ]
+    names = ["KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers"]
+    lines = place.run(["busctl", "get-property", *manager, *names]).stdout.splitlines()
+    if len(lines) != len(names):
+        return None
+    only, excluded = (re.findall(r'"([^"]*)"', line) for line in lines[1:])
+    if user in (excluded or ["root"]):
+        return False
+    return user in only if only else lines[0] == "b true"
+
+
+def login(place: Place, user: str, root: str = "/") -> Facts:
+    cgroups = read(root + "proc/self/cgroup") or ""
+    in_session = bool(re.search(r"(?m)/session-\w+\.scope$", cgroups))
+    return {
+        "user": user,
+        "in_session": in_session,
+        "in_manager": bool(re.search(r"/user@\d+\.service/", cgroups)),
+        "has_manager": os.path.exists(f"{root}run/user/{os.getuid()}/systemd/private"),
+        "lingers": os.path.exists(root + "var/lib/systemd/linger/" + user),
+        "kills": _kills_at_logout(place, user) if in_session else False,
+        "slurm_job": place.env.get("SLURM_JOB_ID"),
+    }

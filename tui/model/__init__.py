@@ -1,0 +1,1 @@
+"""The records that several packages share. Runs store them, so fields are only ever added."""

@@ -1,0 +1,77 @@
+"""What the supervisor tells the agent, and what the agent reports."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Mode = Literal["run", "pause", "drain"]
+
+
+class Controls(Struct, frozen=True, kw_only=True):
+    """The whole wanted state, so that sending it twice is harmless."""
+
+    mode: Mode = "run"
+    # None follows the CPUs that the build may use.
+    jobs: int | None = None
+    memory_bytes: int | None = None
+    governor: bool = True
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    target: str
+    held: bool = False
+    memory_bytes: int = 0
+    predicted_bytes: int = 0
+    age_s: float = 0
+
+
+class GovernorStatus(Struct, frozen=True, kw_only=True):
+    """The agent's view of the present step."""
+
+    limit: int = 0
+    # How many jobs the build tool was started with, where that is known.
+    width: int | None = None
+    running: int = 0
+    held: int = 0
+    finished: int = 0
+    # Running jobs first, largest first; may be cut short.
+    jobs: tuple[Job, ...] = ()
+    # Why jobs are held, in a sentence.
+    reason: str = ""
+    # Why the agent paused the build by itself, such as a full disk.
+    paused_for: str = ""
+    memory_bytes: int = 0
+    budget_bytes: int = 0
+    # The tightest limit around the build, and how much of it is free.
+    limit_bytes: int = 0
+    available_bytes: int = 0
+    # The share of the last build's work that is done, where there is history.
+    work_done: float | None = None
+    # Where the output of the present attempt starts, in bytes of this step's output.
+    attempt_offset: int = 0
+
+
+class Target(Struct, frozen=True):
+    name: str
+    peak_bytes: int
+    duration_s: float
+
+
+class Notice(Struct, frozen=True):
+    """Something that the governor did, or that needs a person."""
+
+    text: str
+    needs_person: bool = False
+
+
+class StepResult(Struct, frozen=True, kw_only=True):
+    exit_code: int
+    # In the last attempt. None where the kernel's counter cannot be read.
+    oom_kills: int | None = None
+    # Set when the step failed for memory: says which job, and what it needed.
+    memory_failure: str = ""
+    # Where the output of the last attempt starts, in bytes of this step's output.
+    last_attempt_offset: int = 0
+    peak_bytes: int = 0
+    slowest: tuple[Target, ...] = ()
+    largest: tuple[Target, ...] = ()

@@ -1,0 +1,37 @@
+"""What a stage may do with its run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from tui.config.settings import Settings
+from tui.model.governor import StepResult
+from tui.model.plan import Plan, Step
+from tui.runtimes.base import Runtime
+
+
+class StageContext(Protocol):
+    settings: Settings
+    plan: Plan
+    runtime: Runtime
+    # The run folder on the host, for files to keep.
+    path: Path
+
+    @property
+    def kept_wheel(self) -> Path | None:
+        """The host's copy of the wheel that this run built."""
+
+    def run_step(self, step: Step, on_output: Callable[[bytes], bytes] | None = None) -> StepResult:
+        """Run through the agent, which leaves no process of the step behind. Raises `Stopped`.
+
+        Output goes to the log. `on_output` sees it first, in whole lines, and returns what to keep.
+        """
+
+    def step_environment(self) -> dict[str, str]:
+        """The variables that every step gets."""
+
+    def note(self, text: str) -> None:
+        """Say something in the log."""
+
+    def wait(self, seconds: float) -> None:
+        """Sleep. Raises `Stopped`."""

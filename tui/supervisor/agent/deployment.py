@@ -1,0 +1,60 @@
+"""Starts a run's agent in its runtime, connects to it, and cleans up after it."""
+
+import json
+import posixpath
+from pathlib import Path
+
+from tui.base import paths
+from tui.base.text import last_line
+from tui.runtimes.base import Runtime
+from tui.runtimes.execution import Channel
+
+_TIMEOUT_S = 120
+
+
+class AgentDeployment:
+    def __init__(self, runtime: Runtime, run_path: Path) -> None:
+        placement = runtime.placement
+        self._runtime = runtime
+        self._marker = f"{runtime.run_id}-{paths.tree_key(run_path)}"
+        self._folder = posixpath.join(placement.work, "agent")
+        # The journal outlives the run, so that whichever run next builds the tree can read it.
+        tree = f"{paths.tree_key(runtime.plan.source)}-{runtime.plan.runtime}"
+        shared = posixpath.join(placement.cache, "unfinished", tree)
+        self._setup = {
+            "folder": self._folder,
+            "journal": shared if runtime.plan.builds else posixpath.join(self._folder, "journal"),
+            "grace_s": runtime.grace_s,
+            "memory_margin": runtime.memory_margin,
+            "uid": placement.uid,
+            "gid": placement.gid,
+            "groups": placement.groups,
+        }
+
+    def _call(self, command: str) -> dict[str, int]:
+        setup = json.dumps(self._setup, ensure_ascii=False)
+        argv = self._runtime.inside_argv("agent.main", command, self._marker, setup)
+        done = self._runtime.run(argv, timeout_s=_TIMEOUT_S, as_root=True)
+        done.require(
+            f"Stoker's agent could not {command}",
+            f"It needs {argv[0]} to be Python 3.6 or newer, "
+            f"and to be able to write in {self._folder}.",
+        )
+        swept: dict[str, int] = json.loads(last_line(done.stdout))
+        return swept
+
+    def start(self) -> dict[str, int]:
+        """Returns how many `processes` and `targets` of an earlier attempt it cleared away."""
+        return self._call("start")
+
+    def sweep(self) -> None:
+        self._call("sweep")
+
+    def connect(self) -> Channel:
+        return self._runtime.connect(self._runtime.inside_argv("agent.relay", self._folder))
+
+    def last_words(self) -> str:
+        """The end of the agent's own error output, if it crashed."""
+        log = posixpath.join(self._folder, "log")
+        done = self._runtime.run(["tail", "-n", "3", log], timeout_s=10, as_root=True)
+        return done.stdout.strip() if done.ok else ""

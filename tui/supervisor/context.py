@@ -1,0 +1,216 @@
+"""The supervisor's hold on one live run: its log, events, runtime, agent and controls."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tui import runtimes
+from tui.base.errors import StokerError, Stopped
+from tui.base.secrets import masker
+from tui.base.text import format_size
+from tui.model.finding import Finding
+from tui.model.governor import Controls, GovernorStatus, Notice, StepResult
+from tui.model.placement import LaunchProgress
+from tui.model.plan import Step
+from tui.runs import events
+from tui.runs.control import Command
+from tui.runs.folder import RunFolder
+from tui.runs.recorder import Recorder
+from tui.runs.request import Request
+from tui.supervisor.agent.client import AgentClient
+from tui.supervisor.logbook import Logbook
+from tui.supervisor.stop_deadline import CLEANUP_TIMEOUT_S, StopDeadline
+
+# Diagnosis reads English, and a log is wanted as it happens.
+_STEP_DEFAULTS = {"LANGUAGE": "en", "PYTHONUNBUFFERED": "1"}
+
+
+class RunContext:
+    """Implements `StageContext`. Stages call it from one thread, and controls from any."""
+
+    def __init__(self, run: RunFolder, request: Request) -> None:
+        self.run, self.path = run, run.path
+        self.settings, self.plan = request.settings, request.plan
+        self.recorder = Recorder(run, masker())
+        self.state = self.recorder.state
+        self.log = Logbook(run.log_path, masker())
+        self.runtime = runtimes.create(self.settings, self.plan, run.id, self.state.placement)
+        self.governing = GovernorStatus()
+        self.launching: LaunchProgress | None = None
+        self.step: Step | None = None
+        self.wheel_in_runtime: str | None = None
+        # Set to how the run will end, once it has been told to.
+        self.ending: tuple[events.Ending, str] | None = None
+        self.stop_deadline = StopDeadline()
+        # Set whenever viewers should see something sooner than the next tick.
+        self.changed = threading.Event()
+        self.on_alert: Callable[[str], None] = lambda text: None
+        self._link: AgentClient | None = None
+        self._controls_changed = threading.Condition()
+        self._findings_lock = threading.RLock()
+
+    @property
+    def kept_wheel(self) -> Path | None:
+        return Path(self.state.wheel.path) if self.state.wheel else None
+
+    def start_agent(self) -> None:
+        link = AgentClient(
+            self.runtime, self.path, on_governing=self._see_governing, on_notice=self._see_notice
+        )
+        with self._controls_changed:
+            self._link = link
+            link.control(self.state.controls)
+        link.start()
+
+    def close_agent(self) -> None:
+        if self._link:
+            self._link.close()
+
+    def step_environment(self) -> dict[str, str]:
+        return {
+            **_STEP_DEFAULTS,
+            **self.runtime.environment(),
+            **self.settings.env,
+            **self.runtime.placement.variables(),
+            **({"STOKER_WHEEL": self.wheel_in_runtime} if self.wheel_in_runtime else {}),
+        }
+
+    def run_step(self, step: Step, on_output: Callable[[bytes], bytes] | None = None) -> StepResult:
+        assert self._link, "the launch stage starts the agent"
+        self.wait(0)
+        self.note(step.title)
+        self.log.begin_step(on_output)
+        self.recorder.record(events.StepStarted(title=step.title))
+        self.step, self.governing = step, replace(self.governing, attempt_offset=0)
+        # What the user sets wins over what a recipe does.
+        env = {**self.step_environment(), **step.env, **self.settings.env}
+        try:
+            with self.stop_deadline.within(CLEANUP_TIMEOUT_S):
+                result = self._link.run_step(step, env, self.log.output)
+        finally:
+            self.log.end_step()
+            with self._findings_lock:
+                self.step = None
+            if step.as_root:
+                with self.stop_deadline.within(CLEANUP_TIMEOUT_S):
+                    self.runtime.reclaim()
+        self.recorder.record(
+            events.StepFinished(
+                exit_code=result.exit_code,
+                peak_bytes=result.peak_bytes,
+                slowest=result.slowest,
+                largest=result.largest,
+            )
+        )
+        self.raise_if_stopped()
+        return result
+
+    def note(self, text: str) -> None:
+        self.log.note(text)
+
+    def announce(self, text: str, *, needs_person: bool = False) -> None:
+        """A note that the console and reports show apart from the log as well."""
+        self.note(text)
+        self.recorder.record(events.Noted(text=text, needs_person=needs_person))
+        if needs_person:
+            self.on_alert(text)
+
+    def found(self, findings: Sequence[Finding]) -> None:
+        with self._findings_lock:
+            if tuple(findings) != self.state.findings:
+                self.recorder.record(events.Found(findings=tuple(findings)))
+
+    def show_live_findings(self, *, with_counts: bool) -> None:
+        """Counts rise with every line, and an event for each would swamp the rest."""
+        with self._findings_lock:
+            if self.step is None:
+                return
+            findings = self.log.findings()
+            if with_counts or _causes(findings) != _causes(self.state.findings):
+                self.found(findings)
+
+    def wait(self, seconds: float) -> None:
+        """Sleep, and for as long after that as the run is paused."""
+        until = time.monotonic() + seconds
+        with self._controls_changed:
+            while not self.ending:
+                left_s = until - time.monotonic()
+                if left_s <= 0 and self.state.controls.mode == "run":
+                    return
+                self._controls_changed.wait(left_s if left_s > 0 else None)
+        raise Stopped
+
+    def raise_if_stopped(self) -> None:
+        if self.ending:
+            raise Stopped
+
+    def end(self, ending: events.Ending, summary: str) -> None:
+        """Have the run end as soon as it can. The first reason given is the one that counts."""
+        with self._controls_changed:
+            if self.ending:
+                return
+            self.ending = (ending, summary)
+            self._controls_changed.notify_all()
+            link = self._link
+        self.stop_deadline.arm()
+        if link:
+            link.stop()
+
+    def handle(self, command: Command) -> str:
+        if command.verb == "stop":
+            self.end("stopped", "Stopped on request.")
+            return "Stopping."
+        with self._controls_changed:
+            if self.ending or not self.state.is_live:
+                raise StokerError(f"Run {self.run.id} is ending.")
+            controls, answer = self._apply_command(command)
+            if controls != self.state.controls:
+                self.note(answer)
+                self.recorder.record(events.Controlled(controls=controls))
+                if self._link:
+                    self._link.control(controls)
+                self._controls_changed.notify_all()
+        return answer
+
+    def _apply_command(self, command: Command) -> tuple[Controls, str]:
+        controls, value = self.state.controls, command.value
+        if value is not None and value < (command.verb != "governor"):
+            raise StokerError(f"{command.verb} cannot be {value}.")
+        match command.verb:
+            case "pause":
+                kept = format_size(self.governing.memory_bytes if self.step else 0)
+                answer = f"Paused. The build keeps {kept} of RAM; `stoker drain` gives it back."
+                return replace(controls, mode="pause"), answer
+            case "drain":
+                answer = "Draining: running jobs finish, and none starts until `stoker resume`."
+                return replace(controls, mode="drain"), answer
+            case "jobs":
+                answer = f"The job limit is {value or 'auto'}."
+                if value and (width := self.governing.width) and value > width:
+                    answer += f" This step's build tool starts no more than {width}."
+                return replace(controls, jobs=value), answer
+            case "memory":
+                answer = f"The memory budget is {format_size(value) if value else 'auto'}."
+                return replace(controls, memory_bytes=value), answer
+            case "governor":
+                answer = f"The governor is {'on' if value else 'off'}."
+                return replace(controls, governor=bool(value)), answer
+        return replace(controls, mode="run"), "Resumed."
+
+    def _see_governing(self, governing: GovernorStatus) -> None:
+        if governing.attempt_offset > self.governing.attempt_offset:
+            self.log.begin_attempt()
+            if self.plan.loses_work:
+                self.announce(self.plan.loses_work)
+        self.governing = governing
+        self.changed.set()
+
+    def _see_notice(self, notice: Notice) -> None:
+        self.announce(notice.text, needs_person=notice.needs_person)
+
+
+def _causes(findings: Sequence[Finding]) -> list[str]:
+    return [finding.cause for finding in findings]

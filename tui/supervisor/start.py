@@ -1,0 +1,216 @@
+"""Starting a run, and starting it again."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tui import __version__
+from tui.base import locks, paths, secrets
+from tui.base.errors import StokerError, UsageError
+from tui.base.hints import canonical
+from tui.base.users import user_name
+from tui.checks.checklist import validate_skips
+from tui.config.settings import Settings
+from tui.diagnosis.rules import check_user_rules
+from tui.model.governor import Controls
+from tui.model.plan import Plan
+from tui.runs import catalog, control, events
+from tui.runs.folder import RunFolder
+from tui.runs.recorder import Recorder
+from tui.runs.request import Request, restore_secrets, seal
+from tui.supervisor.configuration import affects_the_build
+from tui.supervisor.detach import spawn_supervisor
+
+
+def start_run(settings: Settings, plan: Plan) -> RunFolder:
+    """Returns once the run is live and takes commands. A refusal leaves nothing behind."""
+    validate_skips(settings.skip_checks, plan)
+    check_user_rules()
+    request = Request(settings=settings, plan=plan)
+    controls = Controls(
+        jobs=settings.jobs, memory_bytes=settings.memory, governor=settings.governor
+    )
+    run = RunFolder(paths.run_path(catalog.new_run_id()))
+    with _storing(), _tree_locks(run, plan) as held:
+        sealed = seal(request)
+        paths.private_folder(paths.runs_home())
+        run.path.mkdir(mode=0o700)
+        try:
+            with _run_lock(run) as lock:
+                run.store_request(sealed)
+                _hand_over(run, request, controls, [lock, *held])
+        except BaseException:
+            shutil.rmtree(run.path, ignore_errors=True)
+            raise
+    return run
+
+
+def retry_run(
+    run: RunFolder,
+    *,
+    skip_checks: Sequence[str] = (),
+    options: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
+    fresh: bool = False,
+    **changes: int | None,
+) -> None:
+    """Continue from the stage that did not finish. `changes` are fields of `Controls`.
+
+    `options` and `env` are laid over the run's own. Where they change the build, or with `fresh`,
+    every stage is done again.
+    """
+    with _storing(), _run_lock(run) as lock:
+        state = run.recorded_state()
+        unproven = state.smoke is not None and state.smoke.verdict == "unproven"
+        if state.state == "succeeded" and not (unproven or options or env or fresh):
+            raise StokerError(f"Run {run.id} succeeded, so nothing is left to retry.")
+        sealed = run.request()
+        skipped = tuple(dict.fromkeys((*sealed.settings.skip_checks, *skip_checks)))
+        # A container that died at its limit would die again, so a higher budget raises that too.
+        limit = sealed.settings.memory and max(
+            sealed.settings.memory, changes.get("memory_bytes") or 0
+        )
+        sealed = replace(
+            sealed, settings=replace(sealed.settings, skip_checks=skipped, memory=limit)
+        )
+        earlier = request = _with_secrets(run, sealed)
+        if options or env or fresh:
+            request = _replanned(earlier, options or {}, env or {}, fresh)
+            sealed = seal(request)
+        validate_skips(skipped, sealed.plan)
+        controls = replace(state.controls, mode="run", **changes)
+        with _tree_locks(run, request.plan) as held:
+            run.store_request(sealed)
+            _hand_over(run, request, controls, [lock, *held], _replanning(earlier, request))
+
+
+def _replanned(
+    earlier: Request, options: Mapping[str, str], env: Mapping[str, str], fresh: bool
+) -> Request:
+    from tui.recipes.planner import make_plan
+
+    replaced = {canonical(name.removeprefix("-D")) for name in options}
+    kept = {
+        name: value
+        for name, value in earlier.settings.options.items()
+        if canonical(name.removeprefix("-D")) not in replaced
+    }
+    settings = replace(
+        earlier.settings, options={**kept, **options}, env={**earlier.settings.env, **env}
+    )
+    plan = earlier.plan
+    if plan.builds and plan.recipe != "command":
+        plan = make_plan(settings, installs=plan.installs, fresh=fresh or plan.fresh, earlier=plan)
+    elif options or fresh:
+        raise UsageError(
+            "--set and --fresh are for a build with a recipe, and this run is none.",
+            "Start a new run.",
+        )
+    return Request(settings=settings, plan=plan)
+
+
+def _replanning(earlier: Request, request: Request) -> events.Replanned | None:
+    """None where the stages that are done stay done."""
+    old, new = earlier.plan, request.plan
+    variables = request.settings.env.items() - earlier.settings.env.items()
+    relaunches = (old.image, old.gpus) != (new.image, new.gpus)
+    has_changed = old.steps != new.steps or any(affects_the_build(name) for name, _ in variables)
+    if new.fresh or relaunches or has_changed:
+        return events.Replanned(stages=new.stages, relaunches=relaunches)
+    return None
+
+
+def _with_secrets(run: RunFolder, sealed: Request) -> Request:
+    request, missing = restore_secrets(sealed)
+    if missing:
+        raise UsageError(
+            f"Run {run.id} used a secret, which Stoker does not store.",
+            f"Export {', '.join(missing)} and retry. {run.request_path} shows where it goes.",
+        )
+    return request
+
+
+def _hand_over(
+    run: RunFolder,
+    request: Request,
+    controls: Controls,
+    held: list[int],
+    replanned: events.Replanned | None = None,
+) -> None:
+    plan = request.plan
+    with control.listen(run) as listener:
+        run.log_path.touch(0o600)
+        run.live_path.unlink(missing_ok=True)
+        with contextlib.closing(Recorder(run, secrets.masker())) as recorder:
+            recorder.record(
+                events.RunStarted(
+                    version=__version__,
+                    owner=user_name(os.getuid()),
+                    cwd=os.getcwd(),
+                    recipe=plan.recipe,
+                    runtime=plan.runtime,
+                    source=plan.source,
+                    stages=plan.stages,
+                )
+            )
+            if replanned:
+                recorder.record(replanned)
+            recorder.record(events.Controlled(controls=controls))
+        catalog.remember(run, recorder.state.cwd, plan.source)
+        spawn_supervisor(run, request, listener.fileno(), held)
+
+
+@contextlib.contextmanager
+def _storing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, shutil.Error) as error:
+        raise StokerError(
+            f"Cannot write the run to {paths.state_home()}: {error.strerror or error}.",
+            "Make room there, or set STOKER_HOME to another folder.",
+        ) from None
+    except UnicodeEncodeError:
+        raise UsageError("A path or argument is not UTF-8 text.", "Rename it.") from None
+
+
+@contextlib.contextmanager
+def _run_lock(run: RunFolder) -> Iterator[int]:
+    lock = locks.acquire(run.lock_path)
+    if lock is None:
+        raise StokerError(f"Run {run.id} is still live.", f"Watch it: stoker attach {run.id}")
+    try:
+        yield lock
+    finally:
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def _tree_locks(run: RunFolder, plan: Plan) -> Iterator[list[int]]:
+    """The user's own lock names the run that holds it; the mark on the folder warns other users."""
+    if not plan.builds:
+        yield []
+        return
+    if not os.access(plan.source, os.R_OK):
+        raise UsageError(f"Cannot read the source folder {plan.source}.", "Check the path.")
+    path = paths.private_folder(paths.state_home() / "trees") / paths.tree_key(plan.source)
+    with contextlib.ExitStack() as stack:
+        own = locks.acquire(path)
+        if own is None:
+            other = path.read_text().strip()
+            raise StokerError(
+                f"Run {other} is already building {plan.source}.",
+                f"Watch it with `stoker attach {other}`, or end it with `stoker stop {other}`.",
+            )
+        stack.callback(os.close, own)
+        os.pwrite(own, run.id.ljust(64).encode(), 0)
+        mark = locks.claim_tree(plan.source)
+        if mark is None:
+            raise StokerError(
+                f"Someone else's run is already building {plan.source}.",
+                "`stoker top` shows every user's live runs.",
+            )
+        stack.callback(os.close, mark)
+        yield [own, mark]
