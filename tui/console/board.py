@@ -1,7 +1,7 @@
 """What every full screen shares: panes in their places, and the keys that move among them."""
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, Protocol, cast
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -9,6 +9,7 @@ from textual.geometry import Region
 from textual.screen import Screen
 from textual.widget import AwaitMount
 
+from tui.config.settings import ConsoleSettings, Settings
 from tui.console.actions import ACTIONS, GROUPS, Commands
 from tui.console.background import in_background
 from tui.console.canvas import Canvas, Pane
@@ -19,13 +20,27 @@ from tui.console.palette import PalettePane
 from tui.console.panes.log import LogPane
 
 if TYPE_CHECKING:
-    from tui.console.app import ConsoleApp
+    from tui.runs.folder import RunFolder
 
 # Terminal traffic and CPU follow repaints, so everything is drawn on this one tick.
 TICK_S = 0.25
 _COVERED_TICKS = 4
 
 _LOG_ACTIONS = {action.name for action in GROUPS["Log"]}
+
+
+class AppServices(Protocol):
+    """What a screen needs from the app. The app imports the screens, so they cannot import it."""
+
+    preferences: ConsoleSettings
+
+    def open_run(self, run: "RunFolder") -> None: ...
+
+    def open_form(self, settings: Settings) -> None: ...
+
+    def pick_run(self) -> object: ...
+
+    def next_theme(self) -> None: ...
 
 
 class Board(Screen[None], inherit_bindings=False):
@@ -53,8 +68,8 @@ class Board(Screen[None], inherit_bindings=False):
         self._placed: dict[Canvas, Region] = {}
 
     @property
-    def console_app(self) -> "ConsoleApp":
-        return cast("ConsoleApp", self.app)
+    def console_app(self) -> AppServices:
+        return cast(AppServices, self.app)
 
     @property
     def log_pane(self) -> LogPane | None:
