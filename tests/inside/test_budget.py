@@ -8,6 +8,7 @@ import os
 import pytest
 
 from tui.inside.governor.budget import Budget
+from tui.inside.linux import cgroups
 from tui.inside.linux.cpus import cpu_count
 
 GIB = 1 << 30
@@ -119,3 +120,21 @@ def test_cpus_follow_affinity_and_quota(machine, monkeypatch):
         machine.write("c g/a/cpu.max", "650000 100000")
         machine.write("c g/a/b/cpu.max", "max 100000")
     assert cpu_count(machine.proc) == 7
+
+
+@pytest.mark.parametrize("group", ["a", "a/b"])
+def test_a_limit_on_the_group_or_on_its_parent_is_seen(machine, group):
+    assert not cgroups.is_memory_limited(machine.proc)
+    machine.group(group, limit_gib=100)
+    assert cgroups.is_memory_limited(machine.proc)
+
+
+def test_memberships_are_read_under_both_versions():
+    text = "4:cpu,memory:/a:b\n\n0::/user.slice/user-7.slice/session-c2.scope\n"
+    assert cgroups.memberships(text) == {
+        "cpu": "/a:b",
+        "memory": "/a:b",
+        "": "/user.slice/user-7.slice/session-c2.scope",
+    }
+    assert cgroups.in_login_session(text) and not cgroups.in_user_manager(text)
+    assert cgroups.in_user_manager("0::/user.slice/user-7.slice/user@7.service/tmux.scope")

@@ -12,6 +12,7 @@ from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.smoke.support import configure, smoke
 from tests.standins import nvml
 from tests.standins.nccl import build_cuda
+from tui.inside.gpu_rules import names_gpu
 from tui.inside.ladder import gpus as survey
 from tui.inside.ladder.compat import DROP_OUTDATED
 from tui.inside.ladder.protocol import role_command
@@ -100,6 +101,32 @@ def test_bridges_to_gpus_outside_the_container_are_not_a_switch(nccl, machine):
     assert "GB/s of PCIe 4 x16: see that NCCL uses P2P" in outcome.detail("bandwidth")
 
 
+def test_the_drivers_reserve_does_not_make_a_gpu_busy_and_a_large_card_hides_nothing(tmp_path):
+    gpus = [
+        nvml.Gpu(memory_total=16 * nvml.GIB, memory_used=900 << 20),
+        nvml.Gpu(memory_total=140 * nvml.GIB, memory_used=2 * nvml.GIB),
+    ]
+    env = {"PATH": os.defpath, **nvml.environment(tmp_path, gpus)}
+    listed = subprocess.check_output([sys.executable, *role_command("gpus")], env=env)
+
+    assert [gpu["busy"] for gpu in json.loads(listed)["gpus"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "matches"),
+    [
+        ("1", True),
+        ("GPU-ab12-cd", True),
+        ("GPU-ab", True),
+        ("0", False),
+        ("GPU-b", False),
+        ("", False),
+    ],
+)
+def test_a_gpu_is_named_by_its_index_or_by_the_start_of_its_uuid(name, matches):
+    assert names_gpu(name, 1, "GPU-ab12-cd") == matches
+
+
 def test_the_driver_says_which_gpus_have_no_p2p(tmp_path):
     env = nvml.environment(tmp_path, [nvml.Gpu(p2p_status=1), nvml.Gpu(p2p_status=6)])
     env = {"PATH": os.defpath, **env}
@@ -122,7 +149,7 @@ def test_a_hang_on_geforce_cards_is_not_put_down_to_acs(nccl, machine):
 def test_load_counts_only_when_it_outlasts_the_drivers_start(monkeypatch, readings, busy):
     left = iter(readings)
     monkeypatch.setattr(survey, "_SECOND_LOOK_S", 0)
-    library = object.__new__(survey._Nvml)
+    library = object.__new__(survey.Nvml)
     library.status = lambda function, device, rates: rates.__setitem__(0, next(left))
 
     assert library.stays_loaded(None) == busy

@@ -142,8 +142,7 @@ class _Group(_Scope):
         return self.limit - max(0, int(self._usage.read() or 0) - cache)
 
     def _read_limit(self) -> int:
-        names = ("memory.limit_in_bytes",) if self._is_v1 else ("memory.max", "memory.high")
-        limits = [n for name in names for n in cgroups.numbers(self._folder, name)]
+        limits = cgroups.memory_limits(self._folder)
         if self._is_v1 and self._is_outermost:
             # The only trace of the groups that a container cannot see.
             limits.append(field(self._stat.read(), b"hierarchical_memory_limit ") or 0)

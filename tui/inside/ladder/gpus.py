@@ -6,6 +6,7 @@ import os
 import time
 from typing import Any, List, Optional
 
+from ..gpu_rules import is_idle, names_gpu
 from .protocol import Record
 
 _NOT_SUPPORTED = 3
@@ -19,11 +20,9 @@ _P2P_REFUSALS = range(1, 6)
 # nvmlPciInfo_t, and its domain, bus and device.
 _PCI_INFO_WORDS = 17
 _PCI_ADDRESS_WORDS = slice(4, 7)
-# A container is not shown other people's processes, but their memory gives them away. An idle GPU
-# reports up to about 1 GiB as used, which its driver has set aside.
-_IDLE_BYTES = 1 << 30
-_IDLE_SHARE = 0.02
-_IDLE_PERCENT = 10
+# nvmlMemory_v2_t starts with its size and version. Unlike version 1, it does not count the
+# driver's reserve as used.
+_MEMORY_V2 = 40 | 2 << 24
 # Without persistence mode each survey starts the driver, whose ECC scrubbing reads as load.
 _SECOND_LOOK_S = 2
 
@@ -76,23 +75,29 @@ class Nvml:
             function = "nvmlDeviceGetComputeRunningProcesses" + suffix
             if self.status(function, device, ctypes.byref(count), None) == _INSUFFICIENT_SIZE:
                 return True
-        memory = (ctypes.c_ulonglong * 3)()
-        if self.status("nvmlDeviceGetMemoryInfo", device, memory) not in (0, _NOT_SUPPORTED):
-            return True
-        total, _, used = memory
-        return bool(
-            used > max(_IDLE_BYTES, total * _IDLE_SHARE)
+        used_bytes = self.used_bytes(device)
+        return (
+            used_bytes is None
+            or not is_idle(used_bytes, None)
             or self.is_partitioned(device)
             or self.number("nvmlDeviceGetComputeMode", device) == _COMPUTE_MODE_PROHIBITED
             or self.stays_loaded(device)
         )
+
+    def used_bytes(self, device: ctypes.c_void_p) -> Optional[int]:
+        """None where the GPU is failing. A GPU with no memory of its own gives 0."""
+        memory = (ctypes.c_ulonglong * 5)(_MEMORY_V2)
+        if self.status("nvmlDeviceGetMemoryInfo_v2", device, memory) == 0:
+            return int(memory[4])
+        status = self.status("nvmlDeviceGetMemoryInfo", device, memory)
+        return int(memory[2]) if status in (0, _NOT_SUPPORTED) else None
 
     def stays_loaded(self, device: ctypes.c_void_p) -> bool:
         for pause_s in (0, _SECOND_LOOK_S):
             time.sleep(pause_s)
             utilization = (ctypes.c_uint * 2)()
             self.status("nvmlDeviceGetUtilizationRates", device, utilization)
-            if utilization[0] <= _IDLE_PERCENT:
+            if is_idle(None, utilization[0]):
                 return False
         return True
 
@@ -135,10 +140,7 @@ def allowed_gpus(gpus: List[Record]) -> List[Record]:
         return gpus
     names = [name.strip() for name in visible.split(",")]
     allowed = [
-        gpu
-        for gpu in gpus
-        if str(gpu["index"]) in names
-        or any(name.startswith("GPU-") and gpu["uuid"].startswith(name) for name in names)
+        gpu for gpu in gpus if any(names_gpu(name, gpu["index"], gpu["uuid"]) for name in names)
     ]
     if not allowed:
         raise NvmlError(f"CUDA_VISIBLE_DEVICES={visible!r} hides all {len(gpus)} GPUs")

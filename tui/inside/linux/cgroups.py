@@ -2,39 +2,48 @@
 
 import os
 import re
-from typing import List
+from typing import Dict, List
 
 from . import procfs
 
-
-def _lines(path: str) -> List[str]:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read()).splitlines()
-    except OSError:
-        return []
+# Version 1 writes "no limit" as a number near 2**63.
+_NO_LIMIT_BYTES = 1 << 60
 
 
-def _unescape(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found.group(1), 8)), path)
+def memberships(text: str) -> Dict[str, str]:
+    """The group's path for each controller in a /proc/PID/cgroup file. Version 2's key is ""."""
+    rows = (line.split(":", 2) for line in text.splitlines() if line.count(":") >= 2)
+    return {controller: path for _, names, path in rows for controller in names.split(",")}
+
+
+def in_user_manager(text: str) -> bool:
+    """Whether a /proc/PID/cgroup file shows a process under systemd's manager for its user."""
+    return bool(re.search(r"/user@\d+\.service/", text))
+
+
+def in_login_session(text: str) -> bool:
+    """Whether a /proc/PID/cgroup file shows a process in the scope of a login."""
+    return bool(re.search(r"(?m)/session-\w+\.scope$", text))
 
 
 def enclosing(controller: str, proc: str = "/proc") -> List[str]:
     """The folders of this process's group and of all above it that can be seen, innermost first."""
-    memberships = [line.split(":", 2) for line in _lines(proc + "/self/cgroup")]
-    first_version = [path for _, names, path in memberships if controller in names.split(",")]
-    paths = first_version or [path for _, names, path in memberships if not names]
+    paths = memberships(procfs.read_text(proc + "/self/cgroup") or "")
+    is_v1 = controller in paths
+    path = paths.get(controller if is_v1 else "")
+    if path is None:
+        return []
     folders: List[str] = []
-    for line in _lines(proc + "/self/mountinfo") if paths else ():
+    for line in (procfs.read_text(proc + "/self/mountinfo") or "").splitlines():
         mount, _, filesystem = (part.split(" ") for part in line.partition(" - "))
-        if first_version:
+        if is_v1:
             matches = filesystem[0] == "cgroup" and controller in filesystem[-1].split(",")
         else:
             matches = filesystem[0] == "cgroup2"
         if not matches:
             continue
-        root, top = _unescape(mount[3]), _unescape(mount[4])
-        inside = os.path.relpath(paths[0], root)
+        root, top = procfs.unescape_mount(mount[3]), procfs.unescape_mount(mount[4])
+        inside = os.path.relpath(path, root)
         # A container may be shown its own group under a name that is not its path.
         if inside.startswith("..") or not os.path.isdir(os.path.join(top, inside)):
             inside = "."
@@ -48,3 +57,14 @@ def numbers(folder: str, name: str) -> List[int]:
     """Empty for a missing file, and for `max` or -1, which mean no limit."""
     words = procfs.read(os.path.join(folder, name), 100).split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def memory_limits(folder: str) -> List[int]:
+    """The limits in bytes that one group sets, under either version."""
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    return [size for name in names for size in numbers(folder, name) if size < _NO_LIMIT_BYTES]
+
+
+def is_memory_limited(proc: str = "/proc") -> bool:
+    """Whether this process's group, or any group above it, has a memory limit."""
+    return any(memory_limits(folder) for folder in enclosing("memory", proc))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Set
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -25,6 +26,20 @@ def read(path: str, most: int = 1 << 16) -> bytes:
         return b""
     finally:
         os.close(descriptor)
+
+
+def read_text(path: str) -> Optional[str]:
+    """A whole file, decoded as file names are. None when it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return None
+
+
+def unescape_mount(path: str) -> str:
+    """The kernel's lists of mounts write a space and a few other characters in octal."""
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found.group(1), 8)), path)
 
 
 def link(pid: int, name: str) -> str:

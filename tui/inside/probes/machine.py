@@ -6,6 +6,7 @@ import re
 import resource
 from typing import Dict, Optional
 
+from ..linux import cgroups, procfs
 from .place import Facts, Place, read, within
 
 
@@ -45,7 +46,7 @@ def _filesystem(path: str) -> str:
     kind, longest = "", -1
     for line in (read("/proc/self/mounts") or "").splitlines():
         _, escaped, candidate = line.split(" ")[:3]
-        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), escaped)
+        point = procfs.unescape_mount(escaped)
         if within(path, point) and len(point) >= longest:
             kind, longest = candidate, len(point)
     return kind
@@ -113,12 +114,12 @@ def _kills_at_logout(place: Place, user: str) -> Optional[bool]:
 
 
 def login(place: Place, user: str, root: str = "/") -> Facts:
-    cgroups = read(root + "proc/self/cgroup") or ""
-    in_session = bool(re.search(r"(?m)/session-\w+\.scope$", cgroups))
+    memberships = read(root + "proc/self/cgroup") or ""
+    in_session = cgroups.in_login_session(memberships)
     return {
         "user": user,
         "in_session": in_session,
-        "in_manager": bool(re.search(r"/user@\d+\.service/", cgroups)),
+        "in_manager": cgroups.in_user_manager(memberships),
         "has_manager": os.path.exists(f"{root}run/user/{os.getuid()}/systemd/private"),
         "lingers": os.path.exists(root + "var/lib/systemd/linger/" + user),
         "kills": _kills_at_logout(place, user) if in_session else False,
