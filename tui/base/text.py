@@ -1,17 +1,19 @@
-"""Numbers as people read them, and foreign text made harmless."""
+"""Sizes and durations as people read them, and text that is safe to print."""
 
 import re
 
-_ESCAPE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
-)
+from tui.base.ansi import strip_escapes
+
+# Begins the lines that Stoker itself writes into a log.
+NOTE_PREFIX = "[stoker] "
+
 # C0 and C1 controls but tab and newline, bidirectional overrides, and undecodable bytes.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def strip_controls(text: str) -> str:
     """Drop whatever a terminal would obey. Tabs and newlines stay."""
-    return _CONTROL.sub("", _ESCAPE.sub("", text))
+    return _CONTROL.sub("", strip_escapes(text))
 
 
 def format_size(size_bytes: float) -> str:

@@ -4,25 +4,12 @@ import codecs
 import re
 from functools import cached_property
 
-# Nearly every escape is one of these, which are twice as quick to remove.
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK](?:\x1b\[K|)")
-_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\r\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+from tui.base.ansi import strip_escapes_from_bytes
+
 # A carriage return before a colon or a closing quote is part of a name that a shell complains of.
 LINE_END = re.compile(rb"\n|\r(?![:']|\xe2\x80\x99)")
 _NO_BREAK_SPACE = "\u00a0".encode()
 _PLAIN_QUOTES = {"`": "'", "‘": "'", "’": "'", "“": '"', "”": '"'}
-_CHINESE = re.compile("[\u4e00-\u9fff]")
-
-
-def decode(line: bytes) -> str:
-    """UTF-8, or GBK where that reads better. Each line decides, since logs mix the two."""
-    text = line.decode(errors="replace")
-    if (damaged := text.count("\ufffd")) and len(_CHINESE.findall(text)) <= damaged:
-        # GB2312 is the common part of GBK. Nearly any bytes are valid in the rest of it.
-        common = line.decode("gb2312", errors="replace")
-        if common.count("\ufffd") * 2 < damaged:
-            return line.decode("gbk", errors="replace")
-    return text
 
 
 def comparable(text: str) -> bytes:
@@ -36,9 +23,7 @@ def comparable(text: str) -> bytes:
 
 
 def _without_markup(raw: bytes) -> bytes:
-    # Splitting and joining is a fifth quicker than `sub`.
-    plain = b"".join(_COLOUR.split(raw)) if b"\x1b" in raw else raw
-    plain = _ESCAPE.sub(b"", plain) if b"\x1b" in plain else plain
+    plain = strip_escapes_from_bytes(raw)
     plain = plain.replace(codecs.BOM_UTF8, b"") if b"\xef" in plain else plain
     return plain.replace(_NO_BREAK_SPACE, b" ") if b"\xc2" in plain else plain
 

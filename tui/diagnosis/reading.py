@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from msgspec import structs
 
+from tui.base.encoding import wide_encoding
 from tui.base.errors import UsageError
 from tui.diagnosis.parallel import feed_in_parallel
 from tui.diagnosis.scanner import BLOCK_BYTES, Scanner
@@ -18,12 +19,6 @@ from tui.model.finding import Finding
 _HEAD_BYTES = 1024
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"BZh": "bz2"}
 _ARCHIVES = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class _Rewound(io.RawIOBase):
@@ -46,7 +41,7 @@ class _Log:
     def chunks(self) -> Iterator[bytes]:
         chunks = self._unpacked()
         first = next(chunks, b"")
-        if encoding := _wide_encoding(first[:_HEAD_BYTES]):
+        if encoding := wide_encoding(first[:_HEAD_BYTES]):
             self.converted = True
             decoder = codecs.getincrementaldecoder(encoding)("replace")
             yield decoder.decode(first).encode()
@@ -84,16 +79,6 @@ class _Log:
 
 def _by_prefix(head: bytes, names: dict[bytes, str]) -> str | None:
     return next((name for prefix, name in names.items() if head.startswith(prefix)), None)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    """Without a mark, UTF-16 shows as a zero in every other byte."""
-    if marked := _by_prefix(head, _MARKS):
-        return marked
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
 
 
 def open_log(path: Path) -> IO[bytes]:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tui.diagnosis.lines import comparable, decode
+from tui.base.encoding import decode_line
+from tui.base.text import NOTE_PREFIX
+from tui.diagnosis.lines import comparable
 from tui.diagnosis.matching import AnyOf, Pattern, Sieve
 from tui.diagnosis.rules import RANK, Rule, load_rules, user_files
 
-OWN_NOTE = b"[stoker] "
+OWN_NOTE = NOTE_PREFIX.encode()
 # A longer line is judged, and shown, by the stretch around each match.
 _WHOLE_LINE_BYTES = 1200
 _BYTES_BEFORE, _BYTES_AFTER = 300, 150
@@ -96,7 +98,7 @@ class Rulebook:
     def _judge(self, raw: bytes, suspects: set[int]) -> list[Match]:
         if raw.startswith(OWN_NOTE):
             return []
-        text = decode(raw)
+        text = decode_line(raw)
         line = comparable(text)
         harmless: dict[bytes, bool] = {}
         matches: list[Match] = []

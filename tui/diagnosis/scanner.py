@@ -3,8 +3,9 @@
 import re
 
 from tui.base import secrets
+from tui.base.encoding import decode_line
 from tui.base.text import strip_controls
-from tui.diagnosis.lines import Block, comparable, count_newlines, decode
+from tui.diagnosis.lines import Block, comparable, count_newlines
 from tui.diagnosis.ranking import Sighting, root_causes
 from tui.diagnosis.rulebook import (
     OWN_NOTE,
@@ -124,7 +125,7 @@ class Scanner:
             return True
         before = _FILLED_LINE.findall(self._text_before(block, line.end))
         nearby = before[-_CONTEXT_LINES - 1 :]
-        return any(active.after.occurs_in(comparable(decode(text))) for text in nearby)
+        return any(active.after.occurs_in(comparable(decode_line(text))) for text in nearby)
 
     def _text_before(self, block: Block, end: int) -> bytes:
         return (self._context + block.text[max(0, end - _CONTEXT_BYTES) : end])[-_CONTEXT_BYTES:]
@@ -146,7 +147,7 @@ class Scanner:
         """An error that ends in a colon, as CMake's do, has its message on the next line."""
         if self._awaiting_next_line and (following := _FILLED_LINE.search(text, start)):
             if not following[0].startswith(OWN_NOTE):
-                self._awaiting_next_line.text += f" {decode(following[0])[:_MAX_CONTINUATION]}"
+                self._awaiting_next_line.text += f" {decode_line(following[0])[:_MAX_CONTINUATION]}"
             self._awaiting_next_line = None
 
     def _confirm_awaiting(self, error_line: int) -> None:

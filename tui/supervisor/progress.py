@@ -3,12 +3,16 @@
 import re
 from dataclasses import dataclass
 
+from tui.base.ansi import CONTROL_SEQUENCE_PATTERN
+
 _MARK = re.compile(
     rb"\[ {0,2}(?P<percent>\d{1,3})%\]"
     rb"|\[(?P<done>[\d,]{1,12})(?P<gap> ?)/ ?(?P<total>[\d,]{1,12})\]"
 )
 # pip indents a build's output, and uv puts DEBUG before it.
-_LINE = re.compile(rb"[\r\n](?:[ \t]|DEBUG|\x1b\[[\d;]*[A-Za-z]){0,16}(\[[ \d][^\r\n]{2,120})")
+_LINE = re.compile(
+    rb"[\r\n](?:[ \t]|DEBUG|%b){0,16}(\[[ \d][^\r\n]{2,120})" % CONTROL_SEQUENCE_PATTERN.encode()
+)
 # CMake's ExternalProject announces its steps at the outer build's percentage.
 _NESTED_BEGINS = re.compile(rb"Performing (?:\w+ )?build step for '([^']*)")
 _NESTED_ENDS = re.compile(rb"(?:Completed|(?:Performing|No) install step for) '([^']*)")
