@@ -1,8 +1,8 @@
 """The console beside toolong and nvitop, on a pseudo-terminal of 120x40.
 
-    .venv/bin/python scripts/bench/console.py [view] [paint] [flood] [frozen] [gpus]
+    .venv/bin/python scripts/bench/console.py [view] [paint] [flood] [frozen] [gpus] [widgets]
 
-All five take about five minutes and 1 GB in TMPDIR. The peers are installed on first use, each in
+All six take about five minutes and 1 GB in TMPDIR. The peers are installed on first use, each in
 a venv of its own.
 """
 
@@ -13,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import cache
+import timeit
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -213,8 +214,33 @@ def gpus(work: Path) -> None:
             print(f"  {name}: {cpu:.1f}% of a core, {rate / 1000:.1f} KB/s")
 
 
+def widgets(work: Path) -> None:
+    """Why the panes are not built from Textual's widgets, nor their rows from Rich's `Text`."""
+    import console_widgets
+
+    frames = 40
+    print(f"Four tables of 18 rows, with one row of each changed in each of {frames} frames")
+    for kind in console_widgets.KINDS:
+        with Terminal([sys.executable, console_widgets.__file__, kind]) as terminal:
+            terminal.wait_for("frame-0-")
+            terminal.watch(1)
+            start_cpu_s, start_bytes = terminal.cpu_s, terminal.received
+            for frame in range(1, frames + 1):
+                terminal.press("n")
+                terminal.wait_for(f"frame-{frame}-")
+                terminal.watch(0.05)
+            frame_ms = 1000 * (terminal.cpu_s - start_cpu_s) / frames
+            frame_kb = (terminal.received - start_bytes) / frames / 1000
+        print(f"  {kind}: {frame_ms:.1f} ms of CPU and {frame_kb:.1f} KB a frame", end="; ")
+        print(f"first paint {start_cpu_s:.2f} s of CPU and {start_bytes / 1000:.0f} KB")
+    print("Building one row of seven cells")
+    for name, build in {"Line": console_widgets.as_line, "Text": console_widgets.as_text}.items():
+        cpu_s = timeit.timeit(partial(build, 1, 1), number=2000, timer=time.process_time)
+        print(f"  {name}: {1e6 * cpu_s / 2000:.0f} microseconds of CPU")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (view, paint, flood, frozen, gpus)}
+    parts = {part.__name__: part for part in (view, paint, flood, frozen, gpus, widgets)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"No such part: {', '.join(unknown)}. Choose from {', '.join(parts)}.")
     # As pip does when it installs the peers, or Stoker's wheel.
