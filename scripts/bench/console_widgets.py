@@ -13,9 +13,10 @@ from rich.text import Text
 from textual import widgets
 from textual.app import App
 
-from tui.console.canvas import Pane
-from tui.console.line import Line
-from tui.console.look import style_of, textual_theme
+from tui.console.view_state import ViewState
+from tui.console.widgets.line import Line
+from tui.console.widgets.pane import Pane
+from tui.console.widgets.theme import style_of, textual_theme
 
 TABLES, ROWS, WIDTH = 4, 18, 56
 
@@ -57,10 +58,12 @@ def as_text(row, frame):
 
 def own_pane():
     class Table(Pane):
+        pane_id, label = "gpus", "GPUs"
+
         def body(self, width, height):
             return [as_line(row, self.app.frame) for row in range(ROWS)]
 
-    return Table(), lambda table, frame: table.redraw()
+    return Table(ViewState()), lambda table, frame: table.redraw()
 
 
 def static():

@@ -2,8 +2,8 @@ import pytest
 
 from tests.console import staged
 from tests.rig.project import Project, end_live_runs
-from tui.console.boards.machine import MachineBoard
-from tui.console.boards.run import RunBoard
+from tui.console.screens.machine import MachineScreen
+from tui.console.screens.run import RunScreen
 
 
 @pytest.fixture(autouse=True)
@@ -19,8 +19,8 @@ def own_surroundings(monkeypatch, tmp_path):
 @pytest.fixture
 def monitor(monkeypatch):
     fixed = staged.FixedMonitor(staged.machine())
-    for board in (MachineBoard, RunBoard):
-        monkeypatch.setattr(board, "make_monitor", lambda *_: fixed)
+    for screen in (MachineScreen, RunScreen):
+        monkeypatch.setattr(screen, "make_monitor", lambda *_: fixed)
     return fixed
 
 

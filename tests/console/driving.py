@@ -4,13 +4,24 @@ import asyncio
 import contextlib
 import time
 
+from textual.errors import NoWidget
+from textual.strip import Strip
+from textual.widget import Widget
+
 from tui.config.settings import ConsoleSettings
 from tui.console.actions import ACTIONS
 from tui.console.app import ConsoleApp
-from tui.console.boards.run import RunBoard
-from tui.console.boards.view import ViewBoard
+from tui.console.screens.run import RunScreen
+from tui.console.screens.view import ViewScreen
 
 LARGE = (120, 40)
+
+
+def visible_region(screen, widget):
+    try:
+        return screen.find_widget(widget).visible_region
+    except NoWidget:
+        return None
 
 
 class Driver:
@@ -18,11 +29,21 @@ class Driver:
         self.pilot, self.app = pilot, pilot.app
 
     @property
-    def board(self):
+    def screen(self):
         return self.app.screen_stack[1]
 
     def strips(self):
-        return self.app.screen._compositor.render_strips()
+        """What the terminal shows: each visible widget's rows, laid over those below it."""
+        width, height = self.app.size
+        rows = [Strip.blank(width)] * height
+        for screen in self.app.screen_stack[1:]:
+            for widget in screen.walk_children(Widget):
+                if widget.visible and (region := visible_region(screen, widget)):
+                    crop = region.translate(-widget.region.offset)
+                    for y, strip in enumerate(widget.render_lines(crop), region.y):
+                        around = rows[y].crop(0, region.x), rows[y].crop(region.right, width)
+                        rows[y] = Strip.join([around[0], strip, around[1]])
+        return rows
 
     def text(self):
         return "\n".join(strip.text.rstrip() for strip in self.strips())
@@ -30,7 +51,7 @@ class Driver:
     async def do(self, *names):
         """Press each action's key, once the console offers that action."""
         for name in names:
-            await self.until(lambda name=name: name in self.board.commands(), f"action {name}")
+            await self.until(lambda name=name: name in self.screen.commands(), f"action {name}")
             await self.press(ACTIONS[name].keys.split()[0])
 
     async def press(self, *keys):
@@ -57,20 +78,23 @@ class Driver:
     async def sees_no(self, text):
         await self.until(lambda: text not in self.text(), f"no {text}")
 
-    async def is_told(self, text):
-        await self.until(lambda: any(text in n.message for n in self.app._notifications), text)
+    async def is_notified(self, text):
+        def shown():
+            return any(text in str(toast.render()) for toast in self.app.screen.query("Toast"))
+
+        await self.until(shown, text)
 
 
 @contextlib.asynccontextmanager
-async def driving(board, size=(80, 24), **preferences):
+async def driving(screen, size=(80, 24), **preferences):
     settings = ConsoleSettings(**{"theme": "dark", "ascii": False, **preferences})
-    async with ConsoleApp(board, settings).run_test(size=size, notifications=True) as pilot:
+    async with ConsoleApp(screen, settings).run_test(size=size, notifications=True) as pilot:
         yield Driver(pilot)
 
 
 def attached(run, size=(80, 24), **preferences):
-    return driving(RunBoard(getattr(run, "folder", run)), size, **preferences)
+    return driving(RunScreen(getattr(run, "folder", run)), size, **preferences)
 
 
 def viewing(path, size=(80, 24), **preferences):
-    return driving(ViewBoard(path, path.name), size, **preferences)
+    return driving(ViewScreen(path, path.name), size, **preferences)

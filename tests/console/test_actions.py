@@ -12,9 +12,9 @@ from tests.rig.cli import detach, folder
 from tui.base import paths
 from tui.config.load import load_settings
 from tui.console.actions import ACTIONS
-from tui.console.boards.form import FormBoard
-from tui.console.boards.run import RunBoard
-from tui.console.boards.top import TopBoard
+from tui.console.screens.form import FormScreen
+from tui.console.screens.run import RunScreen
+from tui.console.screens.top import TopScreen
 from tui.model.finding import Finding
 from tui.runs import events, public
 from tui.runs.catalog import list_runs
@@ -44,7 +44,7 @@ async def test_moving_and_following(log):
         await console.do("first")
         await console.sees("line 1 of 200", "step 2 ")
         await console.do("page_down")
-        await console.sees(f"line {1 + console.board.active.page_rows} of")
+        await console.sees(f"line {1 + console.screen.active.page_rows} of")
         await console.do("page_up")
         await console.sees("line 1 of 200")
         await console.do("last")
@@ -90,14 +90,14 @@ async def test_search(log):
         await console.sees_no("/needle")
         await console.do("search")
         await console.enter("Needle")
-        await console.is_told("No match: Needle")
+        await console.is_notified("No match: Needle")
 
 
 async def test_copying_a_selection(log):
     async with viewing(log) as console:
         await console.do("select", "up", "up", "copy")
         saved = paths.state_home() / "copied.txt"
-        await console.is_told(str(saved))
+        await console.is_notified(str(saved))
         assert console.app.clipboard == saved.read_text().strip() == "step 198\nstep 199\nstep 200"
 
 
@@ -163,7 +163,7 @@ async def test_the_picker_and_top_open_runs(run):
     older = staged.StagedRun("261223-080000-0001").building().killed_for_memory()
     public.publish(run.building().folder.state())
     try:
-        async with driving(TopBoard(), LARGE) as console:
+        async with driving(TopScreen(), LARGE) as console:
             await console.sees("paddle", "61%", "65/96")
             await console.do("show_runs", "choose")
             await console.sees(run.folder.id, "RUNNING")
@@ -175,15 +175,30 @@ async def test_the_picker_and_top_open_runs(run):
         public.withdraw(run.folder.id)
 
 
+async def test_the_dialogs_scroll_to_their_ends(run):
+    for number in range(45):
+        staged.StagedRun(f"261201-080000-{number:04}").ended("stopped")
+    async with attached(run.building()) as console:
+        await console.do("help")
+        await console.press("G")
+        await console.sees(ACTIONS["back"].description)
+        await console.press("q")
+        await console.do("pick_run")
+        await console.sees("Your runs (46)")
+        await console.until(lambda: console.app.focused.option_count == 46)
+        await console.press("G", "k", "enter")
+        await console.until(lambda: console.screen.run.id == "261201-080000-0001")
+
+
 async def test_a_real_run_from_the_form_to_its_end(project, monkeypatch):
     project.touch("hold")
     monkeypatch.chdir(project.path)
     settings = load_settings({"recipe": str(project.recipe), "jobs": "2"})
-    async with driving(FormBoard(settings), LARGE) as console:
+    async with driving(FormScreen(settings), LARGE) as console:
         await console.sees("Ready to build")
-        console.board.checks.clear()
+        console.screen.view.run.checks.clear()
         await console.do("recheck")
-        await console.until(lambda: console.board.checks and not console.board.checking)
+        await console.until(lambda: console.screen.view.run.checks and not console.screen.checking)
         assert not project.lines("stages")
         await console.do("start")
         await console.sees("2/2 jobs")
@@ -239,7 +254,7 @@ async def test_the_shell_opens_where_the_run_builds(project, monkeypatch):
 
 async def test_one_key_asks_for_the_libnccl_fix(run, monkeypatch):
     asked = []
-    monkeypatch.setattr("tui.smoke.nccl_fix.fix_nccl", asked.append)
+    monkeypatch.setattr("tui.supervisor.nccl_fix.fix_nccl", asked.append)
     run.building().smoking("failed")
     run.record(events.Found, findings=(Finding(cause="nccl-missing", line=1, title="No libnccl"),))
     async with attached(run.ended("failed", "The smoke test failed.")) as console:
@@ -249,11 +264,11 @@ async def test_one_key_asks_for_the_libnccl_fix(run, monkeypatch):
 
 
 async def test_readonly_offers_nothing_that_changes_the_run(run):
-    async with driving(RunBoard(run.building().folder, readonly=True)) as console:
+    async with driving(RunScreen(run.building().folder, readonly=True)) as console:
         await console.sees("read-only")
-        assert not {"pause", "stop", "more_jobs", "shell"} & console.board.commands().keys()
+        assert not {"pause", "stop", "more_jobs", "shell"} & console.screen.commands().keys()
         await console.press("s")
-        assert console.app.screen is console.board
+        assert console.app.screen is console.screen
 
 
 async def test_the_mouse(run):
@@ -268,7 +283,7 @@ async def test_the_mouse(run):
         await console.sees("op_57_kernel", "61 lines")
         await console.click_on("op_57_kernel")
         await console.sees("line 59 of 61")
-        log = console.board.log_pane
+        log = console.screen.log_pane
         await console.pilot.click(log, offset=(log.size.width - 1, 1))
         await console.sees("line 1 of 61")
         console.app.post_message(MouseScrollDown(None, 9, log.region.y + 2, 0, 0, 0, *[False] * 3))

@@ -5,50 +5,50 @@ import pytest
 from tests.console.driving import LARGE, driving
 from tui.config.load import load_settings
 from tui.config.settings import Mount, Settings
-from tui.console.boards.form import FormBoard
-from tui.console.fields import OptionField, fields_for
+from tui.console.form.fields import OptionField, fields_for
+from tui.console.screens.form import FormScreen
 from tui.runs.catalog import list_runs
 
 
 async def edit(console, label, text):
-    labels = [field.label for field in console.board.draft.fields]
-    console.board.panes["launch"].select(labels.index(label))
+    labels = [field.label for field in console.screen.draft.fields]
+    console.screen.panes["launch"].select(labels.index(label))
     await console.press("enter")
     await console.enter(text)
 
 
-async def test_a_folder_with_no_recipe_is_mended_in_the_form(tmp_path, monitor):
+async def test_a_folder_with_no_recipe_is_fixed_in_the_form(tmp_path, monitor):
     (tmp_path / "other").mkdir()
     (tmp_path / "other/Makefile").write_text("$(shell touch ran)\nall:\n")
-    async with driving(FormBoard(load_settings({"source": str(tmp_path)})), LARGE) as console:
+    async with driving(FormScreen(load_settings({"source": str(tmp_path)})), LARGE) as console:
         await console.sees("No recipe fits")
         await console.press("b")
-        await console.is_told("No recipe fits")
+        await console.is_notified("No recipe fits")
         await edit(console, "Source", str(tmp_path / "missing"))
         await console.sees("There is no source folder")
         await console.enter(str(tmp_path / "other"))
         await console.sees("make  auto")
-        await console.until(lambda: console.board.checks and not console.board.checking)
+        await console.until(lambda: console.screen.view.run.checks and not console.screen.checking)
     assert not list_runs()
     assert not (tmp_path / "other/ran").exists()
 
 
 async def test_each_runtime_has_its_fields_and_its_equivalent(tmp_path, monitor):
     given = {"source": str(tmp_path), "recipe": "make", "runtime": "docker", "image": "debian:12"}
-    async with driving(FormBoard(load_settings(given)), (160, 60)) as console:
+    async with driving(FormScreen(load_settings(given)), (160, 60)) as console:
         await console.sees("/dev/shm", "docker run")
         await edit(console, "Memory", "64 gib")
-        await console.until(lambda: "--memory" in console.board.draft.equivalent)
+        await console.until(lambda: "--memory" in console.screen.draft.equivalent)
         await edit(console, "pip index", "https://me:hunter2@mirror.invalid/simple")
         await console.sees("https://***@mirror")
         await edit(console, "Runtime", "LXD")
         await console.sees("CUDA folder", "Network", "lxc ")
         await console.press("right")
         await console.sees("Namespace", "apiVersion")
-        labels = {field.label for field in console.board.draft.fields}
+        labels = {field.label for field in console.screen.draft.fields}
         assert labels >= {"Container", "Mounts", "/dev/shm"}
         assert not labels & {"GPU mode", "Network", "Dockerfile"}
-        assert "hunter2" not in console.text() + console.board.draft.equivalent
+        assert "hunter2" not in console.text() + console.screen.draft.equivalent
 
 
 def field(label):

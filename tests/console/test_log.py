@@ -19,6 +19,7 @@ from tui.console.log.file import LogFile
 from tui.console.log.index import LogIndex
 from tui.console.log.search import find_line, text_finder
 from tui.console.log.unpack import plain_copy
+from tui.diagnosis import diagnose_file
 
 PIECES = st.lists(st.sampled_from([b"\n", b"a", b"E", b"bbbbb", b"c" * 20]), max_size=40)
 
@@ -89,6 +90,33 @@ async def test_a_log_that_is_cut_replaced_or_removed(tmp_path):
         path.unlink()
         await console.press("up")
         await console.sees("replaced")
+
+
+async def test_a_line_that_is_written_in_two_parts_is_diagnosed(tmp_path):
+    path = tmp_path / "a.log"
+    path.write_text("start\nerror: cannot write a.o: No space le")
+    async with viewing(path) as console:
+        # The first half alone is an unknown error.
+        await console.sees("Findings")
+        with path.open("a") as file:
+            file.write("ft on device\n")
+        whole = diagnose_file(path)
+        assert "No space left on device" in whole[0].text
+        await console.until(lambda: list(console.screen.view.run.findings) == whole, whole)
+
+
+async def test_a_gbk_line_is_shown_marked_found_and_copied_as_diagnosis_read_it(tmp_path):
+    line = "a.cc:1:10: 致命错误：cuda.h：没有那个文件或目录"
+    path = tmp_path / "a.log"
+    path.write_bytes(f"{line}\nnext\n".encode("gbk"))
+    assert diagnose_file(path)[0].text == line
+    async with viewing(path) as console:
+        await console.sees(f"✗ {line}", "1 error line")
+        await console.press("/")
+        await console.enter("没有")
+        await console.sees("line 1 of 2")
+        await console.press("y")
+        await console.until(lambda: console.app.clipboard == line)
 
 
 async def test_foreign_text_stays_text(tmp_path, monkeypatch):

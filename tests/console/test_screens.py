@@ -10,7 +10,10 @@ from rich.cells import cell_len
 from tests.console import staged
 from tests.console.driving import LARGE, attached, driving
 from tui.config.settings import NotifySettings, Settings
-from tui.console.boards.top import TopBoard
+from tui.console.actions import ACTIONS
+from tui.console.screens.top import TopScreen
+from tui.console.widgets.theme import THEMES
+from tui.model.finding import Finding
 from tui.model.placement import LaunchProgress, Layer
 from tui.runs import events
 from tui.telemetry import model
@@ -49,12 +52,26 @@ async def test_every_pane_fits_any_size_with_any_text(run, monitor):
         await console.sees("16/16 busy", "[/x] [b]张伟 [@click=app.quit]")
         for size in ((12, 4), (40, 12), (80, 24), (104, 30), (250, 70)):
             await console.pilot.resize_terminal(*size)
-            for name in console.board.panes:
-                console.board.show(name)
+            for name in console.screen.panes:
+                console.screen.show(name)
                 await console.pilot.pause()
                 rows = [strip.text for strip in console.strips()]
                 assert [cell_len(row) for row in rows] == [size[0]] * size[1]
                 assert "".join(rows).isprintable()
+
+
+async def test_secrets_are_masked_before_any_pane_wraps_cuts_or_copies_them(run, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "zq" * 60)
+    run.building().smoking(summary=f"Sent {secret}")
+    run.record(events.Noted, text=f"Sent {secret}", needs_person=True)
+    run.record(events.Found, findings=(Finding(cause="x", line=0, title=secret, fix=secret),))
+    async with attached(run, LARGE) as console:
+        await console.sees("Sent ***")
+        for key in "9867":
+            await console.press(key)
+            assert "zq" not in console.text()
+        await console.press("y")
+        await console.until(lambda: console.app.clipboard == "***")
 
 
 async def test_sixteen_gpus_and_their_troubles(monitor):
@@ -63,7 +80,7 @@ async def test_sixteen_gpus_and_their_troubles(monitor):
     gpus[2] = staged.gpu(2, "lena", xids=(model.Xid(code=79, time=0, meaning="off the bus"),))
     gpus[3] = staged.gpu(3, power_w=None, missing={"power_w": "not supported"})
     monitor.reading = staged.machine(gpus)
-    async with driving(TopBoard(), (80, 24)) as console:
+    async with driving(TopScreen(), (80, 24)) as console:
         await console.sees("✗ lost: It has fallen", "✗lena  ✗ Xid 79")
         await console.press("down", "down", "down", "enter")
         await console.sees("n/a: not supported")
@@ -103,6 +120,16 @@ async def test_the_bell_rings_for_a_person_and_at_the_end(monitor, bell):
         run.ended()
         await console.sees("SUCCEEDED")
     assert len(rings) == 2 * bell
+
+
+@pytest.mark.parametrize("theme", THEMES)
+async def test_the_selected_command_stands_out(run, theme):
+    async with attached(run.building(), theme=theme) as console:
+        await console.press(":")
+        await console.sees("Pause the build", "Allow one more job")
+        styles = {s.text.strip(): s.style for strip in console.strips() for s in strip}
+        selected, other = styles[ACTIONS["pause"].description], styles["Allow one more job"]
+        assert selected.underline or selected.bgcolor != other.bgcolor
 
 
 async def test_ascii(run):

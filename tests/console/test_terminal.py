@@ -2,6 +2,7 @@
 
 import random
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -119,9 +120,20 @@ def test_plain_terminals(run, env, forbidden):
         assert not re.search(forbidden, terminal.screen(colours=True))
 
 
+def test_a_crash_report_shows_no_local_variable():
+    """The console overrides a private method of Textual for this, which an upgrade may rename."""
+    code = (
+        "from tui.console import open_top; from tui.console.screens.top import TopScreen\n"
+        "def poll(self):\n token = 'hunter' + str(2); 1 / 0\n"
+        "TopScreen.poll = poll; open_top()"
+    )
+    with Tmux(shlex.join([sys.executable, "-c", code]), size=(100, 300)) as terminal:
+        assert "hunter2" not in terminal.wait_for("ZeroDivisionError", "exit status 1")
+
+
 def test_the_first_paint_waits_for_no_heavy_import():
-    boards = "; ".join(f"import tui.console.boards.{name}" for name in ("run", "form", "top"))
-    code = f"import sys, tui.console.app; {boards}; print(*sys.modules)"
+    screens = "; ".join(f"import tui.console.screens.{name}" for name in ("run", "form", "top"))
+    code = f"import sys, tui.console.app; {screens}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True)
     heavy = {"docker", "pynvml", "psutil", "plumbum", "tui.checks.checklist", "tui.recipes.planner"}
     assert not heavy & set(loaded.split())

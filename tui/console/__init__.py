@@ -1,4 +1,4 @@
-"""The full-screen console. It only reads runs and sends them commands, so it is free to die."""
+"""The full-screen console. It only reads runs and sends them commands, so a run outlives it."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from tui.config.settings import Settings
 
 if TYPE_CHECKING:
     from tui.console.app import ConsoleApp
-    from tui.console.board import Board
+    from tui.console.screens.base import ConsoleScreen
     from tui.runs.folder import RunFolder
 
 __all__ = ["open_console", "open_log", "open_top"]
@@ -25,20 +25,20 @@ def open_console(
     """Show `run`, or with none the checklist and a form that starts one."""
     chosen = settings or (_settings_now(run) if run else load_settings())
 
-    def board() -> "Board":
+    def screen() -> "ConsoleScreen":
         if run:
-            from tui.console.boards.run import RunBoard
+            from tui.console.screens.run import RunScreen
 
-            return RunBoard(run, readonly=readonly)
-        from tui.console.boards.form import FormBoard
+            return RunScreen(run, readonly=readonly)
+        from tui.console.screens.form import FormScreen
 
-        return FormBoard(chosen)
+        return FormScreen(chosen)
 
-    _show(board, chosen, "Use `stoker status`, or add --plain.", readonly=readonly)
+    _show(screen, chosen, "Use `stoker status`, or add --plain.", readonly=readonly)
 
 
 def _settings_now(run: "RunFolder") -> Settings:
-    """A theme that was changed since the run started applies, while its config can be read."""
+    """Read the run's config again, since the theme may have changed. Else use the stored one."""
     stored = run.settings()
     try:
         return load_settings(config=Path(stored.config_files[-1]) if stored.config_files else None)
@@ -47,48 +47,56 @@ def _settings_now(run: "RunFolder") -> Settings:
 
 
 def open_top() -> None:
-    def board() -> "Board":
-        from tui.console.boards.top import TopBoard
+    def screen() -> "ConsoleScreen":
+        from tui.console.screens.top import TopScreen
 
-        return TopBoard()
+        return TopScreen()
 
-    _show(board, load_settings(), "Use `stoker top --once`.")
+    _show(screen, load_settings(), "Use `stoker top --once`.")
 
 
 def open_log(path: Path) -> None:
     from tui.console.log.unpack import plain_copy
 
-    def board() -> "Board":
-        from tui.console.boards.view import ViewBoard
+    def screen() -> "ConsoleScreen":
+        from tui.console.screens.view import ViewScreen
 
-        return ViewBoard(readable, str(path))
+        return ViewScreen(readable, str(path))
 
     with plain_copy(path) as readable:
-        _show(board, load_settings(), "Use `stoker diagnose FILE`, or less.")
+        _show(screen, load_settings(), "Use `stoker diagnose FILE`, or less.")
 
 
 def _show(
-    board: Callable[[], "Board"], settings: Settings, instead: str, *, readonly: bool = False
+    screen: Callable[[], "ConsoleScreen"],
+    settings: Settings,
+    instead: str,
+    *,
+    readonly: bool = False,
 ) -> None:
     # Textual reads keys from standard input and draws on standard error.
     if not (sys.stdin.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
         raise UsageError("The console needs a terminal.", f"{instead} Over SSH, add -t.")
-    # Where a shell has exported these, they would pin the screen at the size that it had then.
+    # If the shell exports these, Textual keeps that size even after the terminal is resized.
     for stale in ("COLUMNS", "LINES"):
         os.environ.pop(stale, None)
-    app = _make_app(board, settings, readonly)
+    app = _make_app(screen, settings, readonly)
     app.run()
     if app.return_code:
-        raise StokerError("The console failed. A live run goes on.", "`stoker attach` reopens it.")
+        raise StokerError(
+            "The console failed. A live run continues.", "`stoker attach` reopens it."
+        )
 
 
-def _make_app(board: Callable[[], "Board"], settings: Settings, readonly: bool) -> "ConsoleApp":
-    """Importing makes much that lives for ever, and collecting it again and again is wasted."""
+def _make_app(
+    screen: Callable[[], "ConsoleScreen"], settings: Settings, readonly: bool
+) -> "ConsoleApp":
+    """The imports create many long-lived objects. Pausing garbage collection starts us sooner."""
     gc.disable()
     try:
         from tui.console.app import ConsoleApp
 
-        return ConsoleApp(board(), settings.console, readonly=readonly)
+        return ConsoleApp(screen(), settings.console, readonly=readonly)
     finally:
         gc.freeze()
         gc.enable()

@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tui.console.line import Line, joined
-
-# What can be done at this moment, by the action's name.
+# The actions that are possible at this moment: each one's name, and the function that does it.
 Commands = dict[str, Callable[[], object]]
 
 
 class Action(NamedTuple):
     name: str
-    # Textual's names, with spaces between.
+    # Textual's names for the keys, separated by spaces.
     keys: str
     label: str
     description: str
-    # Lower ranks get a place in the footer first. None never does.
+    # Lower ranks get a place in the footer first. An action with no rank is never shown there.
     rank: int | None = None
 
     @property
     def shown_keys(self) -> list[str]:
         return [_SHOWN.get(key, key) for key in self.keys.split()]
 
-    def hint(self) -> Line:
-        return _hint(self.shown_keys[0], self.label)
+    @property
+    def key(self) -> str:
+        """The key that hints show."""
+        return self.shown_keys[0]
 
 
 _SHOWN = {
@@ -62,9 +62,9 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("search", "slash", "search", "Search the whole log", 3),
         Action("next_match", "n", "next", "Go to the next match", 2),
         Action("previous_match", "N", "previous", "Go to the previous match", 5),
-        Action("follow", "f", "follow", "Follow the end of the log, or stay put", 7),
+        Action("follow", "f", "follow", "Follow the end of the log, or stop following", 7),
         Action("wrap", "w", "wrap", "Wrap long lines, or cut them", 8),
-        Action("select", "v", "select", "Start or drop a selection of lines"),
+        Action("select", "v", "select", "Start or cancel a selection of lines"),
     ),
     "Panes": (
         Action("show_checks", "1", "checks", "The environment checklist"),
@@ -79,7 +79,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("show_runs", "0", "live runs", "Every user's live runs, in stoker top"),
         Action("next_pane", "tab", "pane", "The next pane", 6),
         Action("previous_pane", "shift+tab", "pane", "The previous pane"),
-        Action("zoom", "z", "zoom", "Give the pane the whole screen, or give it back", 3),
+        Action("zoom", "z", "zoom", "Show the pane on the whole screen, or go back", 3),
     ),
     "Moving": (
         Action("up", "up k", "up", "Up a row"),
@@ -99,21 +99,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("theme", "t", "theme", "Dark, light, or the terminal's own colours"),
         Action("palette", "colon ctrl+p", "commands", "Find any action by name", 9),
         Action("help", "question_mark f1", "help", "List the keys", 0),
-        Action("leave", "q ctrl+c", "leave", "Leave the console; the build goes on", 0),
+        Action("leave", "q ctrl+c", "leave", "Leave the console; the build continues", 0),
     ),
 }
 
 ACTIONS = {action.name: action for group in GROUPS.values() for action in group}
-
-
-def keys(**meanings: str) -> Line:
-    """Hints for keys whose meaning depends on the pane."""
-    return joined((_hint(key, meaning) for key, meaning in meanings.items()), "  ")
-
-
-def _hint(key: str, meaning: str) -> Line:
-    return Line(key, "accent bold").add(f" {meaning}")
-
-
-def hints(*names: str) -> Line:
-    return joined((ACTIONS[name].hint() for name in names), "  ")

@@ -8,7 +8,7 @@ from typing import TypeVar
 from textual.widget import Widget
 
 from tui.base.errors import StokerError
-from tui.console.dialogs import complain
+from tui.console.widgets.dialogs import notify_error
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ def in_background(
     failed: Callable[[StokerError], object] | None = None,
 ) -> None:
     """`done` or `failed` is then called on the event loop, unless `owner` has gone."""
-    refuse = failed or partial(complain, owner)
+    refuse = failed or partial(notify_error, owner)
 
     def run() -> None:
         try:

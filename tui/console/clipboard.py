@@ -17,7 +17,7 @@ def copy(text: str, send_to_terminal: Callable[[str], object]) -> str:
     if len(content) <= MAX_CLIPBOARD_BYTES:
         send_to_terminal(content.decode())
         places.append("the terminal's clipboard")
-    # By default tmux drops a program's OSC 52, but sends its own for -w, which came with 3.2.
+    # By default tmux drops a program's OSC 52. With -w (tmux 3.2 and newer) it sends its own.
     if os.environ.get("TMUX") and any(
         host.run(["tmux", "load-buffer", *flags, "-"], stdin=content, timeout_s=3).ok
         for flags in (["-w"], [])
@@ -31,4 +31,4 @@ def copy(text: str, send_to_terminal: Callable[[str], object]) -> str:
         if not places:
             raise StokerError(f"Cannot save the copy: {error.strerror}.", "Select less.") from None
     lines = text.count("\n") + 1
-    return f"Copied {lines:,} line{'s' * (lines != 1)} to: {', '.join(places)}"
+    return f"Copied {lines:,} line{'' if lines == 1 else 's'} to: {', '.join(places)}"

@@ -1,1 +1,1 @@
-"""A log on disk, read a block at a time. Nothing here draws."""
+"""A log on disk, read a block at a time. The log pane draws it."""

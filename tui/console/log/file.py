@@ -10,7 +10,7 @@ BLOCK_BYTES = 1 << 16
 _KEPT_BLOCKS = 48
 
 
-class Block:
+class LogBlock:
     """Whole lines. A line that is longer than a block is broken where the blocks meet."""
 
     def __init__(self, number: int, start: int, data: bytes) -> None:
@@ -35,11 +35,11 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = 0
-        # Goes up when earlier offsets stop meaning anything.
+        # Goes up when the file is cut or replaced, which makes all earlier offsets invalid.
         self.generation = 0
         self.problem = ""
         self._descriptor: int | None = None
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, LogBlock] = {}
         self.poll()
 
     def poll(self) -> bool:
@@ -70,8 +70,12 @@ class LogFile:
 
     @property
     def last_block(self) -> int:
-        """The only one that can still grow."""
+        """The number of the last block, which is the only one that can still grow."""
         return self.size // BLOCK_BYTES
+
+    @property
+    def ends_inside_a_line(self) -> bool:
+        return self.size > 0 and self.read(self.size - 1, self.size) != b"\n"
 
     def read(self, start: int, end: int) -> bytes:
         if self._descriptor is None:
@@ -80,10 +84,10 @@ class LogFile:
             data = os.pread(self._descriptor, end - start, start)
         except OSError as error:
             self.problem, data = error.strerror or str(error), b""
-        # The file may have been cut since the last poll, and offsets must hold until the next.
+        # The file may have been cut since the last poll. Offsets must stay valid until the next.
         return data.ljust(end - start, b"\0")
 
-    def read_block(self, number: int) -> Block:
+    def read_block(self, number: int) -> LogBlock:
         """It starts with the line that holds byte `number * BLOCK_BYTES`. Not cached."""
         first, edge = max(0, (number - 1) * BLOCK_BYTES), number * BLOCK_BYTES
         data = self.read(first, min(self.size, edge + BLOCK_BYTES))
@@ -91,16 +95,16 @@ class LogFile:
         end = len(data)
         if number < self.last_block:
             end = data.rfind(b"\n", edge - first) + 1 or end
-        return Block(number, first + start, data[start:end])
+        return LogBlock(number, first + start, data[start:end])
 
-    def block(self, number: int) -> Block:
+    def block(self, number: int) -> LogBlock:
         if number not in self._blocks:
             if len(self._blocks) >= _KEPT_BLOCKS:
                 del self._blocks[next(iter(self._blocks))]
             self._blocks[number] = self.read_block(number)
         return self._blocks[number]
 
-    def block_at(self, offset: int) -> Block:
+    def block_at(self, offset: int) -> LogBlock:
         block = self.block(offset // BLOCK_BYTES)
         return block if offset < block.end else self.block(block.number + 1)
 

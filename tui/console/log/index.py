@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 
-from tui.console.log.file import Block, LogFile
+from tui.console.log.file import LogBlock, LogFile
 
 # Gives the start of each wanted line, counted from the start of the data.
 Finder = Callable[[bytes], list[int]]
@@ -14,7 +14,7 @@ _KEPT_BLOCKS = 256
 
 
 class LogIndex:
-    """Built a slice at a time. As a way to step through the file, it visits only error lines."""
+    """Built in short steps. As a `LineSource`, it visits only the error lines."""
 
     def __init__(self, file: LogFile, find_errors: Finder) -> None:
         self._file = file
@@ -25,7 +25,7 @@ class LogIndex:
 
     @property
     def _reached(self) -> int:
-        """The first block that has not been counted. The last never is, as it may grow."""
+        """The first block that has not been counted. The last is never counted, as it may grow."""
         return len(self._lines_before) - 1
 
     @property
@@ -45,7 +45,7 @@ class LogIndex:
             if time.monotonic() >= deadline:
                 return
 
-    def errors_in(self, block: Block) -> list[int]:
+    def errors_in(self, block: LogBlock) -> list[int]:
         key = (block.start, block.end)
         if key not in self._errors:
             if len(self._errors) >= _KEPT_BLOCKS:

@@ -1,18 +1,17 @@
 """Looking for the next line of some kind, without holding up the screen."""
 
 import asyncio
-import re
 import time
 from itertools import accumulate
 
+from tui.base.ansi import strip_escapes_from_bytes
+from tui.base.encoding import decode_line
 from tui.console.log.file import LogFile
 from tui.console.log.index import Finder
 
 # Work on the event loop is done in slices this long, with a pause for keys and painting between.
 SLICE_S = 0.006
 PAUSE_S = 0.001
-
-_COLOUR = re.compile(rb"\x1b\[[0-9;:]*[mK]")
 
 
 def ignores_case(query: str) -> bool:
@@ -24,19 +23,19 @@ def text_finder(query: str) -> Finder:
     needle = query.encode(errors="replace")
 
     def find(data: bytes) -> list[int]:
-        shown = _COLOUR.sub(b"", data) if b"\x1b" in data else data
-        if ignores_case(query):
-            shown = shown.lower() if query.isascii() else _lower(shown)
+        shown = strip_escapes_from_bytes(data)
+        if not query.isascii() and not shown.isascii():
+            # Only such a query depends on the encoding of the lines.
+            text = "\n".join(map(decode_line, shown.split(b"\n")))
+            shown = (text.lower() if ignores_case(query) else text).encode()
+        elif ignores_case(query):
+            shown = shown.lower()
         if needle not in shown:
             return []
         starts = accumulate((len(line) + 1 for line in data.split(b"\n")), initial=0)
         return [at for at, line in zip(starts, shown.split(b"\n"), strict=False) if needle in line]
 
     return find
-
-
-def _lower(data: bytes) -> bytes:
-    return data.decode(errors="replace").lower().encode()
 
 
 async def find_line(file: LogFile, finder: Finder, origin: int, direction: int) -> int | None:

@@ -1,1 +1,1 @@
-"""What the console draws inside its frames: one module a pane."""
+"""The panes. Each is a subclass of `Pane` or `ListPane` from `widgets/pane.py`."""

@@ -2,69 +2,52 @@
 
 from collections.abc import Callable, Sequence
 
-from tui.console.actions import hints, keys
-from tui.console.canvas import ListPane
-from tui.console.line import Line, joined, paragraph
-from tui.console.look import mark
+from tui.console.view_state import ViewState
+from tui.console.widgets.hints import copy_hint, key_hint
+from tui.console.widgets.line import Line, joined, paragraph
+from tui.console.widgets.pane import ListPane
+from tui.console.widgets.theme import mark
 from tui.model.finding import Finding
 
 
-class FindingsPane(ListPane):
-    label, key = "Findings", "7"
-    share = 0.45
+class FindingsPane(ListPane[Finding]):
+    pane_id, label = "findings", "Findings"
+    height_share = 0.45
+    empty_text = "No known cause of failure."
 
-    def __init__(
-        self, findings: Callable[[], Sequence[Finding]], go_to: Callable[[int], object]
-    ) -> None:
-        super().__init__("findings")
-        self._findings = findings
-        self._go_to = go_to
+    def __init__(self, view: ViewState, show_line: Callable[[int], object]) -> None:
+        super().__init__(view)
+        self._show_line = show_line
 
-    def count(self) -> int:
-        return len(self._findings())
+    @property
+    def items(self) -> Sequence[Finding]:
+        return self.view.run.findings
 
-    def body(self, width: int, height: int) -> list[Line]:
-        return super().body(width, height) or [Line("No known cause of failure.", "muted")]
-
-    def item(self, index: int, width: int, *, selected: bool) -> list[Line]:
-        finding = self._findings()[index]
-        where = [
-            f"×{finding.count:,}" * (finding.count > 1),
-            f"line {finding.line:,}" * bool(finding.line),
-        ]
+    def item_rows(self, finding: Finding, width: int, /, *, selected: bool) -> list[Line]:
+        times = f"×{finding.count:,}" if finding.count > 1 else ""
+        where = f"line {finding.line:,}" if finding.line else ""
         title = mark("failed").add(finding.title or finding.cause, "error bold")
-        row = title.beside(joined(where, ink="muted"), width)
-        if index != self.cursor:
-            return [row]
-        indent = Line("  ")
-        return [
-            row,
-            *paragraph(finding.text, width, "muted", indent)[
-                : 3 if self.active or not finding.line else 0
-            ],
-            *paragraph(finding.explanation, width, lead=indent),
-            *paragraph(finding.fix, width, "info", Line("  Fix ", "bold")),
-        ]
-
-    def _chosen(self) -> Finding | None:
-        findings = self._findings()
-        return findings[self.cursor] if findings else None
+        rows, indent = [title.beside(joined([times, where], style="muted"), width)], Line("  ")
+        if finding is not self.current:
+            return rows
+        # While this pane is not active, the log below it shows the finding's line.
+        if self.active or not finding.line:
+            rows += paragraph(finding.text, width, "muted", indent)[:3]
+        rows += paragraph(finding.explanation, width, lead=indent)
+        return rows + paragraph(finding.fix, width, "info", Line("  Fix ", "bold"))
 
     def choose(self) -> None:
-        if (finding := self._chosen()) and finding.offset is not None:
-            self._go_to(finding.offset)
+        if self.current and self.current.offset is not None:
+            self._show_line(self.current.offset)
 
     def badge(self) -> Line:
-        return Line(f"✗{self.count()}" if self.count() else "", "error")
+        return Line(f"✗{len(self.items)}" if self.items else "", "error")
 
     def hint(self) -> Line:
-        if not (self.active and (finding := self._chosen())):
+        if not (self.active and self.current):
             return Line()
-        go = keys(enter="go to its line")
-        return joined(
-            [go if finding.offset is not None else "", hints("copy").add(" the fix")], "  "
-        )
+        go = None if self.current.offset is None else key_hint("enter", "go to its line")
+        return joined([go, copy_hint("the fix")], "  ")
 
     def copy_text(self) -> str:
-        finding = self._chosen()
-        return (finding.fix or finding.text) if finding else ""
+        return (self.current.fix or self.current.text) if self.current else ""

@@ -2,47 +2,55 @@
 
 from collections.abc import Callable
 
-from tui.base.secrets import mask
 from tui.config.settings import Settings
-from tui.console.actions import hints, keys
-from tui.console.canvas import ListPane, Pane
-from tui.console.dialogs import Prompt
-from tui.console.draft import Draft
-from tui.console.line import Line, heading, joined, paragraph
-from tui.console.look import mark
+from tui.console.form.draft import Draft
+from tui.console.form.fields import Field
 from tui.console.panes.launch import LABEL_WIDTH, choice_rows, equivalent_rows
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import Prompt
+from tui.console.widgets.hints import copy_hint, key_hint
+from tui.console.widgets.line import (
+    Line,
+    heading,
+    joined,
+    paragraph,
+)
+from tui.console.widgets.pane import ListPane, Pane
+from tui.console.widgets.theme import mark
 
 
-class FormPane(ListPane):
-    label, key = "Launch", "2"
+class FormPane(ListPane[Field]):
+    pane_id, label = "launch", "Launch"
 
-    def __init__(self, draft: Callable[[], Draft], change: Callable[[Settings], object]) -> None:
-        super().__init__("launch")
+    def __init__(
+        self, view: ViewState, draft: Callable[[], Draft], change: Callable[[Settings], object]
+    ) -> None:
+        super().__init__(view)
         self._draft = draft
         self._change = change
 
-    def count(self) -> int:
-        return len(self._draft().fields)
+    @property
+    def items(self) -> list[Field]:
+        return self._draft().fields
 
-    def above(self, width: int, height: int) -> list[Line]:
+    def rows_above(self, width: int, height: int) -> list[Line]:
         problem = self._draft().problem
         if problem is None:
             return []
-        cause = paragraph(mask(problem.cause), width, "error", mark("fail"))
-        return cause + paragraph(mask(problem.next_step), width, "muted", Line("  "))
+        cause = paragraph(problem.cause, width, "error", mark("fail"))
+        return cause + paragraph(problem.next_step, width, "muted", Line("  "))
 
-    def between(self, index: int, width: int) -> list[Line]:
-        first_option = index == self.count() - len(self._draft().options)
-        return [heading("The recipe's options", width)] if first_option else []
+    def rows_before(self, field: Field, width: int, /) -> list[Line]:
+        is_first_option = field in self._draft().options[:1]
+        return [heading("The recipe's options", width)] if is_first_option else []
 
-    def item(self, index: int, width: int, *, selected: bool) -> list[Line]:
+    def item_rows(self, field: Field, width: int, /, *, selected: bool) -> list[Line]:
         draft = self._draft()
-        field = draft.fields[index]
         row = Line().left(field.label, max(LABEL_WIDTH, len(field.label) + 1), "muted")
         if given := field.given(draft.settings):
             row.add(given, "bold")
-        elif settled := field.settled(draft.settings, draft.plan):
-            row.add(settled).add("  auto", "muted")
+        elif effective := field.effective(draft.settings, draft.plan):
+            row.add(effective).add("  auto", "muted")
         else:
             row.add("–", "faint")
         if not selected:
@@ -62,7 +70,7 @@ class FormPane(ListPane):
         rows = super().visible_rows(width, height - len(pinned))
         return [*rows, *[Line()] * (height - len(pinned) - len(rows)), *pinned]
 
-    def below(self, width: int, spare: int) -> list[Line]:
+    def rows_below(self, width: int, spare_rows: int) -> list[Line]:
         draft = self._draft()
         whole = equivalent_rows(draft.equivalent, width, "The same by hand, in full")
         choices = choice_rows(draft.plan, width) if draft.plan else []
@@ -71,21 +79,21 @@ class FormPane(ListPane):
     def choose(self) -> object:
         draft = self._draft()
         field = draft.fields[self.cursor]
-        now = field.settled(draft.settings, draft.plan)
+        now = field.effective(draft.settings, draft.plan)
 
         def accept(text: str) -> None:
             if text != now:
                 self._change(field.applied(self._draft().settings, text))
 
         offered = f"\nChoices: {', '.join(field.choices)}." if field.choices else ""
-        about = f"{field.about} Empty leaves it to Stoker.{offered}"
+        about = f"{field.about} Leave it empty to let Stoker choose.{offered}"
         return self.app.push_screen(Prompt(field.label, about, now, accept))
 
     def move_sideways(self, direction: int) -> None:
         draft = self._draft()
         field = draft.fields[self.cursor]
         if choices := field.choices:
-            now = field.settled(draft.settings, draft.plan)
+            now = field.effective(draft.settings, draft.plan)
             index = choices.index(now) + direction if now in choices else min(0, direction)
             self._change(field.applied(draft.settings, choices[index % len(choices)]))
 
@@ -98,8 +106,8 @@ class FormPane(ListPane):
     def hint(self) -> Line:
         if not self.active:
             return Line()
-        editing = keys(**{"enter": "edit", "←→": "choose"})
-        return joined([editing, hints("copy").add(" the command")], "  ")
+        hints = [key_hint("enter", "edit"), key_hint("←→", "choose"), copy_hint("the command")]
+        return joined(hints, "  ")
 
     def copy_text(self) -> str:
         return self._draft().equivalent
@@ -108,13 +116,13 @@ class FormPane(ListPane):
 class StepsPane(Pane):
     """In the log's place, until there is a log."""
 
-    label, key = "Log", "3"
+    pane_id, label = "log", "Log"
 
-    def __init__(self, draft: Callable[[], Draft]) -> None:
-        super().__init__("log")
+    def __init__(self, view: ViewState, draft: Callable[[], Draft]) -> None:
+        super().__init__(view)
         self._draft = draft
 
     def body(self, width: int, height: int) -> list[Line]:
         plan = self._draft().plan
         steps = [mark("pending").add(step.title) for step in plan.steps] if plan else []
-        return [Line("No log yet." + " To come:" * bool(steps), "muted"), *steps]
+        return [Line("No log yet. To come:" if steps else "No log yet.", "muted"), *steps]

@@ -1,27 +1,34 @@
 """The GPUs: a row each, more for the selected one, and who is using them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
-from typing import TypeVar
 
 from tui.base.text import format_size
-from tui.console import charts
-from tui.console.actions import keys
-from tui.console.canvas import ListPane
-from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_side
-from tui.console.look import mark
-from tui.console.scene import Scene
+from tui.console.view_state import ViewState
+from tui.console.widgets import charts
+from tui.console.widgets.hints import key_hint
+from tui.console.widgets.line import (
+    Line,
+    flowed,
+    heading,
+    joined,
+    labelled,
+    paragraph,
+    section,
+    side_by_side,
+)
+from tui.console.widgets.pane import ListPane
+from tui.console.widgets.theme import mark
+from tui.reports.gpu_cells import MISSING, ecc_errors, rate, short_name, show
 from tui.telemetry.model import Gpu, GpuProcess
 
-T = TypeVar("T")
 History = Sequence[float | None]
 
-MISSING = "n/a"
-# Rows that a GPU takes with its details, where there is room to show them all unasked.
+# The rows that a GPU takes with its details. If all GPUs fit this way, they are all shown open.
 _OPEN_ROWS = 10
-# How the names of the readings that are drawn begin.
-_DRAWN = (
+# The readings that the pane draws, by the start of their names.
+_DRAWN_PREFIXES = (
     "util",
     "memory",
     "temp",
@@ -36,16 +43,12 @@ _DRAWN = (
 )
 
 
-def _shown(value: T | None, text: Callable[[T], str]) -> str:
-    return MISSING if value is None else text(value)
-
-
 def _gib(size: int) -> str:
     return f"{size / 2**30:.{1 if 0 < size < 9.95 * 2**30 else 0}f}"
 
 
-def _who(process: GpuProcess) -> str:
-    """Inside a container everyone is root, so its owner or its name says more."""
+def _user_label(process: GpuProcess) -> str:
+    """In a container the user is usually root, so the container's owner or name says more."""
     container = process.container
     if container and container.owner:
         return container.owner
@@ -54,7 +57,7 @@ def _who(process: GpuProcess) -> str:
 
 def _alarms(gpu: Gpu) -> list[Line]:
     alarms = [
-        Line(f"✗ Xid {xid.code}{f' ×{xid.count}' * (xid.count > 1)}", "error")
+        Line(f"✗ Xid {xid.code}" + (f" ×{xid.count}" if xid.count > 1 else ""), "error")
         for xid in reversed(gpu.xids or ())
     ]
     if gpu.ecc_uncorrected:
@@ -67,15 +70,9 @@ class _Columns:
 
     def __init__(self, width: int) -> None:
         self.name = 23 if width >= 116 else 0
-        self.graph = (
-            0
-            if width < 38
-            else 4
-            if width < 46
-            else 8
-            if width < 52
-            else min(24, (width - self.name) // 7)
-        )
+        self.graph = min(24, (width - self.name) // 7)
+        if width < 52:
+            self.graph = 8 if width >= 46 else 4 if width >= 38 else 0
         self.bar = self.graph if width >= 52 else 0
         self.power = 10 if width >= 84 else 6 if width >= 42 else 0
         self.clock = 9 if width >= 136 else 0
@@ -84,86 +81,83 @@ class _Columns:
         line = Line(" # ").left("NAME", self.name).left("UTIL", self.graph + 5)
         line.right("MEMORY" if self.bar else "MEM", self.bar + 8).right("°C", 4)
         line.right("POWER", self.power).right("CLOCK", self.clock)
-        return line.add("  USER").tinted("muted")
+        return line.add("  USER").with_role("muted")
 
 
-class GpusPane(ListPane):
-    label, key = "GPUs", "4"
+class GpusPane(ListPane[Gpu]):
+    pane_id, label = "gpus", "GPUs"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__("gpus")
-        self._scene = scene
+    def __init__(self, view: ViewState) -> None:
+        super().__init__(view)
         self._all_open = False
-        # Whether the selected GPU shows its details. Until the user says, it does where they fit.
+        # Whether the selected GPU shows its details. None means that it does if they fit.
         self._opened: bool | None = None
 
     @property
-    def _devices(self) -> tuple[Gpu, ...]:
-        return self._scene.machine.gpus.devices
+    def items(self) -> tuple[Gpu, ...]:
+        return self.view.machine.gpus.devices
 
     @property
     def _is_open(self) -> bool:
-        roomy = self.page_rows > self.count() + _OPEN_ROWS + 2
+        roomy = self.page_rows > len(self.items) + _OPEN_ROWS + 2
         return roomy if self._opened is None else self._opened
 
     def choose(self) -> None:
         self._opened = not self._is_open
         self.select(self.cursor)
 
-    def count(self) -> int:
-        return len(self._devices)
-
-    def above(self, width: int, height: int) -> list[Line]:
-        gpus = self._scene.machine.gpus
-        self._all_open = self.count() * _OPEN_ROWS < height
+    def rows_above(self, width: int, height: int) -> list[Line]:
+        gpus = self.view.machine.gpus
+        self._all_open = len(self.items) * _OPEN_ROWS < height
         if gpus.devices:
             return [_Columns(width).heading()]
         lead = mark("pending" if gpus.error == "Pending" else "skip")
         return paragraph(gpus.problem, width, "muted", lead)
 
-    def item(self, index: int, width: int, *, selected: bool) -> list[Line]:
-        gpu = self._devices[index]
+    def item_rows(self, gpu: Gpu, width: int, /, *, selected: bool) -> list[Line]:
         row = _row(gpu, _Columns(width))
         if not (self._all_open or (selected and self._is_open)):
             return [row]
         return [row, *(Line("   ").extend(line) for line in _details(gpu, width - 3)), Line()]
 
-    def below(self, width: int, spare: int) -> list[Line]:
+    def rows_below(self, width: int, spare_rows: int) -> list[Line]:
         rows = [
             _process_row(gpu, process, width)
-            for gpu in self._devices
+            for gpu in self.items
             for process in gpu.processes or ()
         ]
-        wanted = rows and not self._all_open and (self.active or spare > 1)
-        rows = [heading("Processes", width), *rows] if wanted else []
-        height = min(spare - len(rows) - 1, 24)
-        return rows + _overall(self._devices, width, height) if height > 1 else rows
+        wanted = not self._all_open and (self.active or spare_rows > 1)
+        rows = section("Processes", rows, width) if wanted else []
+        height = min(spare_rows - len(rows) - 1, 24)
+        return rows + _mean_graphs(self.items, width, height) if height > 1 else rows
 
     def summary(self) -> Line:
-        gpus = self._scene.machine.gpus
-        names = {_short_name(gpu) for gpu in gpus.devices if gpu.name}
+        gpus = self.view.machine.gpus
+        names = {short_name(gpu) for gpu in gpus.devices if gpu.name}
         kind = f"{len(gpus.devices)} × {names.pop()}" if len(names) == 1 else ""
         return Line(kind, "muted")
 
     def hint(self) -> Line:
-        machine = self._scene.machine
+        machine = self.view.machine
         driver, cuda = machine.gpus.driver_version, machine.gpus.cuda_version
         parts = [
-            keys(enter="details") if self.active and self._devices and not self._all_open else None,
-            machine.host * machine.remote,
+            key_hint("enter", "details")
+            if self.active and self.items and not self._all_open
+            else None,
+            machine.host if machine.remote else "",
             driver and f"driver {driver}",
             cuda and f"CUDA {cuda}",
         ]
-        return joined(filter(None, parts), ink="muted")
+        return joined(parts, style="muted")
 
     def badge(self) -> Line:
-        if any(gpu.status != "ok" or gpu.xids or gpu.ecc_uncorrected for gpu in self._devices):
+        if any(gpu.status != "ok" or gpu.xids or gpu.ecc_uncorrected for gpu in self.items):
             return Line("✗", "error")
-        busy = sum(bool(gpu.processes) for gpu in self._devices)
-        return Line(f"{busy}/{self.count()} busy" if self._devices else "", "muted")
+        busy = sum(bool(gpu.processes) for gpu in self.items)
+        return Line(f"{busy}/{len(self.items)} busy" if self.items else "", "muted")
 
 
-def _overall(devices: tuple[Gpu, ...], width: int, height: int) -> list[Line]:
+def _mean_graphs(devices: tuple[Gpu, ...], width: int, height: int) -> list[Line]:
     """The mean over all GPUs, to use the rows that are left."""
 
     def mean(histories: list[tuple[float | None, ...]]) -> list[float | None]:
@@ -180,20 +174,16 @@ def _overall(devices: tuple[Gpu, ...], width: int, height: int) -> list[Line]:
 def _graphs(use: History, memory: History, width: int, height: int, prefix: str = "") -> list[Line]:
     half = (width - 2) // 2
 
-    def graph(name: str, history: History, ink: str) -> list[Line]:
-        now = _shown(history[-1] if history else None, lambda percent: f"{percent:.0f}%")
+    def graph(name: str, history: History, style: str) -> list[Line]:
+        now = show(history[-1] if history else None, lambda percent: f"{percent:.0f}%")
         title = heading(f"{(prefix + name).capitalize()} {now}", half)
-        return [title, *charts.area(history, half, height, ink)]
+        return [title, *charts.area(history, half, height, style)]
 
     return side_by_side(graph("utilisation", use, "ok"), graph("memory", memory, "info"), half, 2)
 
 
-def _short_name(gpu: Gpu) -> str:
-    return (gpu.name or MISSING).removeprefix("NVIDIA ").removeprefix("GeForce ")
-
-
 def _row(gpu: Gpu, columns: _Columns) -> Line:
-    row = Line().right(str(gpu.index), 2, "bold").add(" ").left(_short_name(gpu), columns.name)
+    row = Line().right(str(gpu.index), 2, "bold").add(" ").left(short_name(gpu), columns.name)
     if gpu.status != "ok":
         return row.add(f"✗ {gpu.status}: {gpu.problem}", "error")
     row.extend(charts.sparkline(gpu.utilisation_history, columns.graph, "ok"))
@@ -204,53 +194,47 @@ def _row(gpu: Gpu, columns: _Columns) -> Line:
     share = (used or 0) / (total or 1)
     row.extend(Line(" ").extend(charts.bar(share, columns.bar - 1, "info")).fit(columns.bar))
     memory = MISSING if used is None or total is None else f"{_gib(used)}/{total / 2**30:.0f}G"
-    row.right(memory, 8, charts.load_ink(share, "info"))
+    row.right(memory, 8, charts.load_style(share, "info"))
     hot = (gpu.temperature_c or 0) >= 83
-    row.right(_shown(gpu.temperature_c, str), 4, "warn" if hot else "muted")
+    row.right(show(gpu.temperature_c, str), 4, "warn" if hot else "muted")
     limit = f"/{gpu.power_limit_w:.0f}" if gpu.power_limit_w and columns.power > 6 else ""
-    row.right(_shown(gpu.power_w, lambda watts: f"{watts:.0f}{limit}W"), columns.power, "muted")
-    row.right(_shown(gpu.sm_clock_mhz, lambda mhz: f"{mhz} MHz"), columns.clock, "muted")
-    users = Line(", ".join(dict.fromkeys(map(_who, gpu.processes or ()))))
+    row.right(show(gpu.power_w, lambda watts: f"{watts:.0f}{limit}W"), columns.power, "muted")
+    row.right(show(gpu.sm_clock_mhz, lambda mhz: f"{mhz} MHz"), columns.clock, "muted")
+    users = Line(", ".join(dict.fromkeys(map(_user_label, gpu.processes or ()))))
     nobody = Line(MISSING if gpu.processes is None else "–", "muted")
     alarms = _alarms(gpu)
-    # The symbol comes before the name and the words after it, so a narrow pane loses only those.
+    # An alarm's symbol comes before the users' names, so that a narrow pane still shows it.
     row.add(" ").extend(alarms[0].split(1)[0] if alarms else Line(" "))
     return row.extend(joined([users or nobody, *alarms], "  "))
-
-
-def _fact(name: str, value: str, ink: str = "") -> Line:
-    return Line(f"{name} ", "muted").add(value, ink)
 
 
 def _traffic(received: float | None, sent: float | None) -> str:
     if received is None and sent is None:
         return f"traffic {MISSING}"
-    rates = (_shown(rate, lambda size: f"{format_size(size)}/s") for rate in (received, sent))
-    return "rx {} tx {}".format(*rates)
+    return f"rx {rate(received)} tx {rate(sent)}"
 
 
 def _facts(gpu: Gpu) -> list[Line]:
     def pair(now: float | None, most: float | None, unit: str = "") -> str:
-        return _shown(now, lambda value: f"{value:.0f}{f'/{most:.0f}' if most else ''}{unit}")
+        return show(now, lambda value: f"{value:.0f}{f'/{most:.0f}' if most else ''}{unit}")
 
-    throttle = _shown(gpu.throttle_reasons, lambda reasons: ", ".join(reasons) or "none")
-    ecc = _shown(gpu.ecc_uncorrected, lambda n: f"{n} uncorrected, {gpu.ecc_corrected} corrected")
-    link = _shown(gpu.pcie_generation, lambda generation: f"gen{generation} x{gpu.pcie_width}")
+    throttle = show(gpu.throttle_reasons, lambda reasons: ", ".join(reasons) or "none")
+    link = show(gpu.pcie_generation, lambda generation: f"gen{generation} x{gpu.pcie_width}")
     pcie = _traffic(gpu.pcie_rx_bytes_per_s, gpu.pcie_tx_bytes_per_s)
     nvlink = pair(gpu.nvlinks_active, gpu.nvlinks_total)
     if gpu.nvlinks_active:
         nvlink += f" {_traffic(gpu.nvlink_rx_bytes_per_s, gpu.nvlink_tx_bytes_per_s)}"
     return [
-        Line(_short_name(gpu), "bold"),
+        Line(short_name(gpu), "bold"),
         Line(gpu.pci_address or "", "muted"),
-        _fact("power", pair(gpu.power_w, gpu.power_limit_w, " W")),
-        _fact("SM clock", pair(gpu.sm_clock_mhz, gpu.sm_clock_max_mhz, " MHz")),
-        _fact("memory clock", pair(gpu.memory_clock_mhz, None, " MHz")),
-        _fact("throttle", throttle, "warn" if gpu.throttle_reasons else ""),
-        _fact("ECC", ecc, "error" if gpu.ecc_uncorrected else ""),
-        _fact("Xid", _shown(gpu.xids, lambda xids: str(len(xids) or "none"))),
-        _fact("PCIe", f"{link} {pcie}"),
-        _fact("NVLink", nvlink),
+        labelled("power", pair(gpu.power_w, gpu.power_limit_w, " W")),
+        labelled("SM clock", pair(gpu.sm_clock_mhz, gpu.sm_clock_max_mhz, " MHz")),
+        labelled("memory clock", pair(gpu.memory_clock_mhz, None, " MHz")),
+        labelled("throttle", throttle, "warn" if gpu.throttle_reasons else ""),
+        labelled("ECC", ecc_errors(gpu), "error" if gpu.ecc_uncorrected else ""),
+        labelled("Xid", show(gpu.xids, lambda xids: str(len(xids) or "none"))),
+        labelled("PCIe", f"{link} {pcie}"),
+        labelled("NVLink", nvlink),
     ]
 
 
@@ -264,12 +248,12 @@ def _details(gpu: Gpu, width: int) -> list[Line]:
     rows += _graphs(gpu.utilisation_history, gpu.memory_history, width, 2)
     rows += flowed(_facts(gpu), width, " · ")
     for mig in gpu.mig_instances:
-        sizes = (_shown(n, format_size) for n in (mig.memory_used_bytes, mig.memory_total_bytes))
-        rows.append(_fact(f"MIG {mig.id}", f"{mig.profile or MISSING}  {' of '.join(sizes)}"))
+        sizes = (show(n, format_size) for n in (mig.memory_used_bytes, mig.memory_total_bytes))
+        rows.append(labelled(f"MIG {mig.id}", f"{mig.profile or MISSING}  {' of '.join(sizes)}"))
     for process in gpu.processes or ():
         rows += _process_in_full(process, width)
     for reason in dict.fromkeys(
-        why for field, why in gpu.missing.items() if field.startswith(_DRAWN)
+        why for field, why in gpu.missing.items() if field.startswith(_DRAWN_PREFIXES)
     ):
         rows += paragraph(reason, width, "muted", Line(f"{MISSING}: ", "muted"))
     return rows
@@ -281,8 +265,8 @@ def _identity(process: GpuProcess, *, pid: bool) -> Line:
     mig = "" if process.mig_instance is None else f"MIG {process.mig_instance}"
     parts = [
         Line(owner.ljust(8)),
-        Line().right(_shown(process.memory_bytes, format_size), 7, "info"),
-        Line(f"pid {process.pid}" * pid, "muted"),
+        Line().right(show(process.memory_bytes, format_size), 7, "info"),
+        Line(f"pid {process.pid}" if pid else "", "muted"),
         Line(mig, "muted"),
         Line(container.label if container else "", "other"),
     ]

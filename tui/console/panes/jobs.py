@@ -1,70 +1,67 @@
 """Running and held jobs, and why they are held."""
 
 from tui.base.text import format_duration, format_size
-from tui.console import charts
-from tui.console.canvas import Pane
-from tui.console.line import Line, elide, heading, joined, paragraph
-from tui.console.scene import Scene
+from tui.console.widgets import charts
+from tui.console.widgets.line import Line, elide, heading, joined, label_column, paragraph
+from tui.console.widgets.pane import Pane
 from tui.model.governor import Job
 
 _SHOWN_NOTES = 8
 
 
 class JobsPane(Pane):
-    label, key = "Jobs", "6"
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__("jobs")
-        self._scene = scene
+    pane_id, label = "jobs", "Jobs"
 
     def body(self, width: int, height: int) -> list[Line]:
-        governing, state = self._scene.governing, self._scene.state
-        rows = paragraph(governing.reason, width, "warn") if governing.held else []
-        if governing.jobs:
+        governor, state = self.view.governor, self.view.run
+        rows = paragraph(governor.reason, width, "warn") if governor.held else []
+        if governor.jobs:
             rows += self._table(width, height - len(rows))
         elif not rows:
-            rows.append(Line("No jobs just now." if state.is_live else "No jobs.", "muted"))
+            rows.append(Line("No jobs right now." if state.is_live else "No jobs.", "muted"))
         if state.notes:
             rows += [Line(), heading("What Stoker did", width)]
         for note in state.notes[::-1][:_SHOWN_NOTES]:
-            when = Line().left(format_duration(note.elapsed_s), 8, "muted")
+            when = label_column(format_duration(note.elapsed_s), 8)
             rows += paragraph(note.text, width, "warn" if note.needs_person else "", when)
         return rows
 
     def _table(self, width: int, height: int) -> list[Line]:
-        governing = self._scene.governing
-        running = [job for job in governing.jobs if not job.held]
-        held = [job for job in governing.jobs if job.held]
-        # At a glance both kinds show. The pane lists them all once it is in use.
-        if not self.active and len(governing.jobs) >= height > 1:
+        governor = self.view.governor
+        running = [job for job in governor.jobs if not job.held]
+        held = [job for job in governor.jobs if job.held]
+        # An inactive pane shows some jobs of each kind. An active one lists them all.
+        if not self.active and height > 1 and len(governor.jobs) >= height:
             held = held[: max((height - 1) // 3, height - 1 - len(running))]
             running = running[: height - 1 - len(held)]
-        bar = 0 if width < 68 else min(24, width // 9)
-        name = width - 34 - bar
-        largest = max(max(job.memory_bytes, job.predicted_bytes, 1) for job in governing.jobs)
-        head = Line().left("", 7).left("TARGET", name + bar).right("MEMORY", 10)
-        rows = [head.right("EXPECT", 10).right("AGE", 7).tinted("muted")]
-        rows += [_row(job, name, bar, largest) for job in running + held]
-        if self.active and (more := governing.running + governing.held - len(governing.jobs)) > 0:
+        bar_width = 0 if width < 68 else min(24, width // 9)
+        name_width = width - 34 - bar_width
+        largest_bytes = max(max(job.memory_bytes, job.predicted_bytes, 1) for job in governor.jobs)
+        head = Line().left("", 7).left("TARGET", name_width + bar_width).right("MEMORY", 10)
+        rows = [head.right("EXPECT", 10).right("AGE", 7).with_role("muted")]
+        rows += [_row(job, name_width, bar_width, largest_bytes) for job in running + held]
+        if self.active and (more := governor.running + governor.held - len(governor.jobs)) > 0:
             rows.append(Line(f"and {more} more", "muted"))
         return rows
 
     def badge(self) -> Line:
-        return Line(str(self._scene.governing.running or ""), "muted")
+        return Line(str(self.view.governor.running or ""), "muted")
 
     def hint(self) -> Line:
-        governing, state = self._scene.governing, self._scene.state
-        if not state.is_live or not governing.limit:
+        governor, state = self.view.governor, self.view.run
+        if not state.is_live or not governor.limit:
             return Line()
-        counts = [f"{governing.running} running", f"{governing.held} held"]
-        off = Line("governor off" * (not state.controls.governor), "warn")
-        return joined([off, *counts, f"{governing.finished:,} done"], ink="muted")
+        counts = [f"{governor.running} running", f"{governor.held} held"]
+        off = Line("" if state.controls.governor else "governor off", "warn")
+        return joined([off, *counts, f"{governor.finished:,} done"], style="muted")
 
 
-def _row(job: Job, name: int, bar: int, largest: int) -> Line:
+def _row(job: Job, name_width: int, bar_width: int, largest_bytes: int) -> Line:
     row = Line("‖ held ", "warn") if job.held else Line("● run  ", "ok")
-    row.left(elide(job.target, name - 1), name, "muted" if job.held else "")
-    row.extend(charts.bar(job.memory_bytes / largest, bar, "faint" if job.held else "accent"))
+    row.left(elide(job.target, name_width - 1), name_width, "muted" if job.held else "")
+    row.extend(
+        charts.bar(job.memory_bytes / largest_bytes, bar_width, "faint" if job.held else "accent")
+    )
     row.right(format_size(job.memory_bytes), 10, "muted" if job.held else "")
     row.right(format_size(job.predicted_bytes) if job.predicted_bytes else "?", 10, "muted")
     return row.right(format_duration(job.age_s), 7, "muted")

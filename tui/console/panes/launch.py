@@ -1,15 +1,13 @@
 """Where a run was launched: the pull, the container's state, and the equivalent command."""
 
-from tui.base.secrets import mask
 from tui.base.text import format_size
 from tui.config.settings import Settings
-from tui.console import charts
-from tui.console.actions import hints
-from tui.console.canvas import Pane
-from tui.console.fields import fields_for
-from tui.console.header import short_path
-from tui.console.line import Line, heading, paragraph
-from tui.console.scene import Scene
+from tui.console.form.fields import fields_for
+from tui.console.view_state import ViewState
+from tui.console.widgets import charts
+from tui.console.widgets.hints import copy_hint
+from tui.console.widgets.line import Line, label_column, paragraph, section, short_path
+from tui.console.widgets.pane import Pane
 from tui.model.placement import Layer
 from tui.model.plan import Plan
 
@@ -18,30 +16,28 @@ _AT_A_GLANCE = ("Runtime", "Image", "Container", "GPUs", "Source", "Jobs", "Memo
 
 
 def equivalent_rows(equivalent: str, width: int, title: str = "The same by hand") -> list[Line]:
-    rows = paragraph(equivalent, width, "info")
-    return [heading(title, width), *rows] if rows else []
+    return section(title, paragraph(equivalent, width, "info"), width)
 
 
 def choice_rows(plan: Plan, width: int) -> list[Line]:
     rows = []
     for choice in plan.choices:
-        reason = mask(f"{choice.value}: {choice.reason}")
-        rows += paragraph(reason, width, lead=Line().left(choice.name, LABEL_WIDTH, "muted"))
-    return [heading("Chosen for you", width), *rows] if rows else []
+        reason = f"{choice.value}: {choice.reason}"
+        rows += paragraph(reason, width, lead=label_column(choice.name, LABEL_WIDTH))
+    return section("Chosen for you", rows, width)
 
 
 class LaunchPane(Pane):
-    label, key = "Launch", "2"
+    pane_id, label = "launch", "Launch"
 
-    def __init__(self, scene: Scene, settings: Settings, plan: Plan) -> None:
-        super().__init__("launch")
-        self._scene = scene
+    def __init__(self, view: ViewState, settings: Settings, plan: Plan) -> None:
+        super().__init__(view)
         self._plan = plan
-        values = ((f.label, f.settled(settings, plan)) for f in fields_for(settings, plan))
+        values = ((f.label, f.effective(settings, plan)) for f in fields_for(settings, plan))
         self._values = {label: value for label, value in values if value}
 
     def body(self, width: int, height: int) -> list[Line]:
-        state = self._scene.state
+        state = self.view.run
         rows = []
         if state.stage == "launch" and (launching := state.live.launching):
             rows += paragraph(launching.message, width, "accent")
@@ -54,31 +50,31 @@ class LaunchPane(Pane):
         values["Source"] = short_path(self._plan.source)
         if not self.active:
             shown = (name for name in _AT_A_GLANCE if name in values)
-            return rows + [Line().left(name, 10, "muted").add(values[name]) for name in shown]
+            return rows + [label_column(name, 10).add(values[name]) for name in shown]
         for name, value in values.items():
-            rows += paragraph(value, width, lead=Line().left(name, LABEL_WIDTH, "muted"))
+            rows += paragraph(value, width, lead=label_column(name, LABEL_WIDTH))
         return rows + equivalent_rows(state.equivalent, width) + choice_rows(self._plan, width)
 
     def summary(self) -> Line:
-        state = self._scene.state
+        state = self.view.run
         if not state.placement:
             launching = state.is_live and state.stage == "launch"
             return Line("launching" if launching else "not launched", "muted")
         if not state.placement.container:
             return Line("no container", "muted")
-        words = self._scene.container_state
+        words = self.view.container_state
         return Line(f"● {words}", "ok") if words.lower() == "running" else Line(words, "warn")
 
     def hint(self) -> Line:
-        copyable = self.active and self._scene.state.equivalent
-        return hints("copy").add(" the command") if copyable else Line()
+        copyable = self.active and self.view.run.equivalent
+        return copy_hint("the command") if copyable else Line()
 
     def copy_text(self) -> str:
-        return self._scene.state.equivalent
+        return self.view.run.equivalent
 
 
 def _layer(layer: Layer, width: int) -> Line:
-    row = Line().left(layer.id, 7, "muted").add(" ")
+    row = label_column(layer.id, 7).add(" ")
     if not layer.total_bytes or layer.done_bytes >= layer.total_bytes:
         return row.add(layer.status, "muted")
     size = Line().right(format_size(layer.total_bytes), 8, "muted")

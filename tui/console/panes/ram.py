@@ -1,41 +1,44 @@
 """RAM against the true limit: this build, everyone else, and the pressure on it."""
 
 from tui.base.text import format_size
-from tui.console import charts
-from tui.console.canvas import Pane
-from tui.console.line import Line, flowed, heading, joined, paragraph, side_by_side
-from tui.console.look import mark, state_ink
-from tui.console.scene import Scene
+from tui.console.widgets import charts
+from tui.console.widgets.line import (
+    Line,
+    flowed,
+    heading,
+    joined,
+    labelled,
+    paragraph,
+    side_by_side,
+)
+from tui.console.widgets.pane import Pane
+from tui.console.widgets.theme import mark, state_style
 from tui.telemetry.model import Consumer, Memory
 
 _SHOWN_CONSUMERS = 8
 _GRAPH_ROWS = 16
-# The top of the pressure graph, in percent. A machine that waits this much is already crawling.
-_PRESSURE_TOP = 25
+# The top of the pressure graph. A machine that waits this much for memory is already very slow.
+_PRESSURE_TOP_PERCENT = 25
 
 
 class RamPane(Pane):
-    label, key = "RAM", "5"
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__("ram")
-        self._scene = scene
+    pane_id, label = "ram", "RAM"
 
     @property
     def _memory(self) -> Memory:
-        return self._scene.machine.memory
+        return self.view.machine.memory
 
     @property
-    def _share(self) -> float | None:
+    def _used_fraction(self) -> float | None:
         used, limit = self._memory.used_bytes, self._memory.limit_bytes
         return used / limit if used is not None and limit else None
 
     def body(self, width: int, height: int) -> list[Line]:
         memory = self._memory
-        if self._share is None:
+        if self._used_fraction is None:
             return paragraph(next(iter(memory.missing.values()), "Reading RAM…"), width, "muted")
-        rows = paragraph(memory.warning, width, state_ink(memory.level), mark(memory.level))
-        rows += self._split(width)
+        rows = paragraph(memory.warning, width, state_style(memory.level), mark(memory.level))
+        rows += self._usage_bar(width)
         pressure, consumers = _pressure(memory, width), _consumers(memory, width)
         spare = height - len(rows) - len(pressure) - min(len(consumers), max(4, height // 3))
         return rows + self._graphs(width, spare) + pressure + consumers
@@ -43,8 +46,8 @@ class RamPane(Pane):
     def _graphs(self, width: int, height: int) -> list[Line]:
         """Each has its own scale, so that a small build on a big machine shows."""
         rows = []
-        if height >= 6 and (peak := max(self._scene.build_history, default=0)):
-            percents = [100 * size / peak for size in self._scene.build_history]
+        if height >= 6 and (peak := max(self.view.build_history, default=0)):
+            percents = [100 * size / peak for size in self.view.build_history]
             graph = charts.area(percents, width, min(height // 2 - 1, _GRAPH_ROWS), "accent")
             rows += [_graph_heading("This build", peak, width), *graph]
         if (left := min(height - len(rows) - 1, _GRAPH_ROWS)) > 0:
@@ -52,29 +55,32 @@ class RamPane(Pane):
             most = max(filter(None, history), default=0)
             zoom = next((zoom for zoom in (8, 4, 2) if most * zoom < 90), 1)
             top = (self._memory.limit_bytes or 0) // zoom
-            rows.append(_graph_heading(f"All in use, {self._share:.0%}", top, width))
+            rows.append(_graph_heading(f"All in use, {self._used_fraction:.0%}", top, width))
             rows += charts.area([v and v * zoom for v in history], width, left, "other")
         return rows
 
-    def _split(self, width: int) -> list[Line]:
-        memory, governing = self._memory, self._scene.governing
+    def _usage_bar(self, width: int) -> list[Line]:
+        memory, governor = self._memory, self.view.governor
         limit, used = memory.limit_bytes or 1, memory.used_bytes or 0
-        others = memory.others_bytes(governing.memory_bytes) or 0
-        building = bool(self._scene.state.id) and self._scene.state.is_live
+        others = memory.others_bytes(governor.memory_bytes) or 0
+        building = bool(self.view.run.id) and self.view.run.is_live
         parts = [((used - others) / limit, "■", "accent"), (others / limit, "▪", "other")]
         swap = "n/a" if memory.swap_total_bytes is None else "none"
         if total := memory.swap_total_bytes:
             swap = f"{format_size(memory.swap_used_bytes or 0)} of {format_size(total)}"
+        own = labelled("this build", format_size(used - others))
+        rest = labelled("others" if building else "used", format_size(others))
+        available = labelled("available", format_size(memory.available_bytes or 0))
         legend = [
-            _key("■ ", "accent", "this build", format_size(used - others)) if building else Line(),
-            _key("▪ ", "other", "others" if building else "used", format_size(others)),
-            _key("· ", "faint", "available", format_size(memory.available_bytes or 0)),
-            _key("", "", "swap", swap),
+            Line("■ ", "accent").extend(own) if building else Line(),
+            Line("▪ ", "other").extend(rest),
+            Line("· ", "faint").extend(available),
+            labelled("swap", swap),
         ]
-        if governing.budget_bytes:
-            legend.append(_key("", "", "budget", format_size(governing.budget_bytes)))
-        if governing.limit_bytes and governing.limit_bytes < limit * 0.98:
-            legend.append(_key("", "", "build's limit", format_size(governing.limit_bytes)))
+        if governor.budget_bytes:
+            legend.append(labelled("budget", format_size(governor.budget_bytes)))
+        if governor.limit_bytes and governor.limit_bytes < limit * 0.98:
+            legend.append(labelled("build's limit", format_size(governor.limit_bytes)))
         return [charts.stacked(parts, width), *flowed(legend, width)]
 
     def summary(self) -> Line:
@@ -84,16 +90,17 @@ class RamPane(Pane):
         return Line(format_size(used), "bold").add(f" of {format_size(limit)}", "muted")
 
     def hint(self) -> Line:
-        machine, memory = self._scene.machine, self._memory
+        machine, memory = self.view.machine, self._memory
         capped = memory.limit_source == "cgroup" and memory.total_bytes
         limit = f"cgroup limit; machine has {format_size(capped)}" if capped else ""
-        return joined([machine.host * machine.remote, limit], ink="muted")
+        return joined([machine.host if machine.remote else "", limit], style="muted")
 
     def badge(self) -> Line:
-        if (share := self._share) is None:
+        if (share := self._used_fraction) is None:
             return Line()
-        calm = self._memory.level == "ok"
-        return Line(f"{'' if calm else '!'}{share:.0%}", "muted" if calm else "warn")
+        if self._memory.level == "ok":
+            return Line(f"{share:.0%}", "muted")
+        return Line(f"!{share:.0%}", "warn")
 
 
 def _graph_heading(title: str, top_bytes: int, width: int) -> Line:
@@ -101,19 +108,15 @@ def _graph_heading(title: str, top_bytes: int, width: int) -> Line:
     return heading(title, width - scale.width).extend(scale)
 
 
-def _key(swatch: str, ink: str, name: str, value: str) -> Line:
-    return Line(swatch, ink).add(f"{name} ", "muted").add(value)
-
-
 def _pressure(memory: Memory, width: int) -> list[Line]:
     lead = Line("Pressure ", "muted bold")
     if (pressure := memory.pressure) is None:
         return paragraph(f"n/a: {memory.missing.get('pressure', '')}", width, "muted", lead)
-    ink = "warn" if pressure.some_percent >= 1 else "ok"
-    figures = Line(f" {pressure.some_percent:4.1f}%", ink)
-    figures.add(f" some, {pressure.full_percent:.1f}% full" * (width > 56), "muted")
+    style = "warn" if pressure.some_percent >= 1 else "ok"
+    figures = Line(f" {pressure.some_percent:4.1f}%", style)
+    figures.add(f" some, {pressure.full_percent:.1f}% full" if width > 56 else "", "muted")
     room = width - lead.width - figures.width
-    graph = charts.sparkline(memory.pressure_history, room, ink, _PRESSURE_TOP)
+    graph = charts.sparkline(memory.pressure_history, room, style, _PRESSURE_TOP_PERCENT)
     return [lead.extend(graph, figures)]
 
 

@@ -1,29 +1,36 @@
-"""What a run made, and what it cost."""
+"""What a run made, and the time and memory that it took."""
 
 from collections.abc import Callable, Sequence
 
 from tui.base.text import format_duration, format_size
-from tui.console import charts
-from tui.console.actions import hints
-from tui.console.canvas import Pane
-from tui.console.header import short_path
-from tui.console.line import Line, elide, heading, paragraph, side_by_side
-from tui.console.look import mark, state_ink
-from tui.console.scene import Scene
+from tui.console.view_state import ViewState
+from tui.console.widgets import charts
+from tui.console.widgets.hints import copy_hint
+from tui.console.widgets.line import (
+    Line,
+    elide,
+    heading,
+    label_column,
+    paragraph,
+    section,
+    short_path,
+    side_by_side,
+)
+from tui.console.widgets.pane import Pane
+from tui.console.widgets.theme import mark, state_style
 from tui.model.governor import Target
 
 
 class ResultPane(Pane):
-    label, key = "Result", "9"
-    share = 0.6
+    pane_id, label = "result", "Result"
+    height_share = 0.6
 
-    def __init__(self, scene: Scene, artefact: str | None) -> None:
-        super().__init__("result")
-        self._scene = scene
+    def __init__(self, view: ViewState, artefact: str | None) -> None:
+        super().__init__(view)
         self._artefact = artefact
 
     def body(self, width: int, height: int) -> list[Line]:
-        state = self._scene.state
+        state = self.view.run
         facts = {
             "Wheel": state.wheel and short_path(state.wheel.path),
             "SHA-256": state.wheel and state.wheel.sha256,
@@ -34,12 +41,12 @@ class ResultPane(Pane):
         }
         rows, label_width = [], max(map(len, facts)) + 1
         for name, value in facts.items():
-            ink = "ok" if name in ("Wheel", "Built") else ""
-            lead = Line().left(name, label_width, "muted")
+            style = "ok" if name in ("Wheel", "Built") else ""
+            lead = label_column(name, label_width)
             if self.active or name == "Smoke":
-                rows += paragraph(value or "", width, ink, lead)
+                rows += paragraph(value or "", width, style, lead)
             elif value:
-                rows.append(lead.add(elide(value, width - lead.width), ink))
+                rows.append(lead.add(elide(value, width - lead.width), style))
         columns = 3 if width >= 120 else 2 if width >= 64 else 1
         each = (width - 3 * (columns - 1)) // columns
         stages = self._stages(each)
@@ -53,21 +60,21 @@ class ResultPane(Pane):
         return rows + stages + slowest + largest
 
     def _stages(self, width: int) -> list[Line]:
-        stages = self._scene.state.stages
+        stages = self.view.run.stages
         longest = max((stage.elapsed_s for stage in stages), default=0) or 1
         rows = [heading("Stages", width)]
         for stage in stages:
             took = "" if stage.status == "pending" else format_duration(stage.elapsed_s)
-            bar = charts.bar(stage.elapsed_s / longest, width - 19, state_ink(stage.status))
+            bar = charts.bar(stage.elapsed_s / longest, width - 19, state_style(stage.status))
             rows.append(mark(stage.status).left(stage.name, 10).extend(bar).right(took, 7))
         return rows
 
     def hint(self) -> Line:
-        copyable = self.active and self._scene.state.wheel
-        return hints("copy").add(" the wheel's path") if copyable else Line()
+        copyable = self.active and self.view.run.wheel
+        return copy_hint("the wheel's path") if copyable else Line()
 
     def copy_text(self) -> str:
-        wheel = self._scene.state.wheel
+        wheel = self.view.run.wheel
         return wheel.path if wheel else super().copy_text()
 
 
@@ -77,4 +84,4 @@ def _targets(
     rows = [
         Line(elide(t.name, width - 9)).beside(Line(measure(t), "muted"), width) for t in targets
     ]
-    return [heading(title, width), *rows] if rows else []
+    return section(title, rows, width)

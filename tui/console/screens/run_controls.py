@@ -12,26 +12,26 @@ from tui.base.errors import StokerError
 from tui.config import values
 from tui.console.actions import Commands
 from tui.console.background import in_background
-from tui.console.dialogs import Confirm, Prompt, complain, tell
-from tui.console.scene import Scene
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import Confirm, Prompt, notify, notify_error
 from tui.runs import control
 from tui.runs.folder import RunFolder
 
 
 class RunControls:
     def __init__(
-        self, screen: Screen[None], run: RunFolder, scene: Scene, poll: Callable[[], object]
+        self, screen: Screen[None], run: RunFolder, view: ViewState, poll: Callable[[], object]
     ) -> None:
         self._screen = screen
         self._run = run
-        self._scene = scene
+        self.view = view
         self._poll = poll
         self._queue: deque[Callable[[], str]] = deque()
-        # So that quick presses add up before the first is answered.
+        # The job limit that was last asked for, so that quick presses of + add up.
         self._asked_jobs: int | None = None
 
     def commands(self) -> Commands:
-        state = self._scene.state
+        state = self.view.run
         commands: Commands = {"shell": self._shell} if state.placement else {}
         if not state.is_live:
             unproven = state.smoke is not None and state.smoke.verdict == "unproven"
@@ -60,17 +60,17 @@ class RunControls:
             self._send_first()
 
     def _send_first(self) -> None:
-        in_background(self._screen, self._queue[0], self._answered, self._answered)
+        in_background(self._screen, self._queue[0], self._on_answer, self._on_answer)
 
-    def _answered(self, answer: str | StokerError) -> None:
+    def _on_answer(self, answer: str | StokerError) -> None:
         self._queue.popleft()
         self._poll()
         self._screen.app.clear_notifications()
         if isinstance(answer, StokerError):
             self._queue.clear()
-            complain(self._screen, answer)
+            notify_error(self._screen, answer)
         else:
-            tell(self._screen, answer)
+            notify(self._screen, answer)
         if self._queue:
             self._send_first()
         else:
@@ -80,7 +80,7 @@ class RunControls:
         self._submit(partial(control.send, self._run, verb, value))
 
     def _change_jobs(self, step: int) -> None:
-        limit = self._asked_jobs or self._scene.state.controls.jobs or self._scene.governing.limit
+        limit = self._asked_jobs or self.view.run.controls.jobs or self.view.governor.limit
         if not limit:
             self._ask_jobs()
             return
@@ -105,7 +105,7 @@ class RunControls:
         return self._ask("memory", "Memory budget", about, values.parse_memory)
 
     def _ask_stop(self) -> object:
-        kept = "Finished work is kept, and retry carries on from it."
+        kept = "Finished work is kept, and retry continues from there."
         with contextlib.suppress(StokerError):
             kept = self._run.plan().loses_work or kept
         about = f"Running jobs are ended. {kept}"
@@ -120,12 +120,12 @@ class RunControls:
         return "Retrying."
 
     def _can_fix_nccl(self) -> bool:
-        """The import is slow, so only a run that ended in its smoke test pays for it."""
-        if self._scene.state.stage != "smoke":
+        """The import is slow, so it is done only for a run that ended in its smoke test."""
+        if self.view.run.stage != "smoke":
             return False
         from tui.supervisor.nccl_fix import can_fix_nccl
 
-        return can_fix_nccl(self._scene.state)
+        return can_fix_nccl(self.view.run)
 
     def _fix_nccl(self) -> str:
         from tui.supervisor.nccl_fix import fix_nccl
@@ -143,4 +143,4 @@ class RunControls:
             except StokerError as error:
                 failure = error
         if failure:
-            complain(self._screen, failure)
+            notify_error(self._screen, failure)

@@ -7,15 +7,8 @@ from msgspec.structs import replace
 from textual.geometry import Region
 
 from tui.base.errors import StokerError
-from tui.console import layout
 from tui.console.actions import Commands
 from tui.console.background import in_background
-from tui.console.boards.machine import MachineBoard
-from tui.console.canvas import Pane
-from tui.console.controls import RunControls
-from tui.console.dialogs import complain
-from tui.console.header import Header, run_rows
-from tui.console.line import Line
 from tui.console.panes.checks import ChecksPane
 from tui.console.panes.findings import FindingsPane
 from tui.console.panes.gpus import GpusPane
@@ -26,7 +19,16 @@ from tui.console.panes.ram import RamPane
 from tui.console.panes.result import ResultPane
 from tui.console.panes.smoke import SmokePane
 from tui.console.run_monitor import monitor_for
-from tui.console.scene import Scene
+from tui.console.screens import layout
+from tui.console.screens.header import run_rows
+from tui.console.screens.machine import MachineScreen
+from tui.console.screens.run_controls import RunControls
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import notify_error
+from tui.console.widgets.line import (
+    Line,
+)
+from tui.console.widgets.pane import Pane
 from tui.runs.folder import RunFolder
 from tui.runs.request import unseal
 from tui.runs.state import RunState
@@ -35,8 +37,8 @@ if TYPE_CHECKING:
     from tui.telemetry.monitor import Monitor
 
 
-def _most_telling(state: RunState) -> str:
-    """The detail pane to show unasked."""
+def _most_relevant_pane(state: RunState) -> str:
+    """The detail pane to show until the user chooses one."""
     if not state.is_live and state.state != "succeeded" and state.findings:
         return "findings"
     built = any(stage.name == "build" for stage in state.stages)
@@ -45,64 +47,65 @@ def _most_telling(state: RunState) -> str:
     return "jobs" if state.is_live else "result"
 
 
-def _apart_from_clock(state: RunState) -> RunState:
+def _without_clock(state: RunState) -> RunState:
     return replace(state, elapsed_s=0, stages=[], live=replace(state.live, elapsed_s=0))
 
 
-def _calls_for_a_person(before: RunState, now: RunState) -> bool:
+def _should_ring_bell(before: RunState, now: RunState) -> bool:
     new_notes = (note for note in now.notes if note not in before.notes)
     return (before.is_live and not now.is_live) or any(note.needs_person for note in new_notes)
 
 
-class RunBoard(MachineBoard):
-    header_rows = 4
+class RunScreen(MachineScreen):
+    header_height = 4
 
     def __init__(self, run: RunFolder, *, readonly: bool = False) -> None:
         self.run = run
-        self.scene = scene = Scene(run.state())
-        scene.container_state = scene.state.live.container_state
+        view = ViewState(run.state())
+        view.container_state = view.run.live.container_state
         self._request = run.request()
         self._settings, plan = self._request.settings, self._request.plan
         self._repeatable = plan.builds and plan.recipe != "command"
-        self._log = LogPane(run.log_path)
-        self._controls = None if readonly else RunControls(self, run, scene, self._answered)
+        self._log = LogPane(view, run.log_path)
+        self._controls = None if readonly else RunControls(self, run, view, self._on_answer)
         self._unreadable = False
         panes = [
-            ChecksPane(lambda: scene.state.checks),
-            LaunchPane(scene, self._settings, plan),
+            ChecksPane(view),
+            LaunchPane(view, self._settings, plan),
             self._log,
-            GpusPane(scene),
-            RamPane(scene),
+            GpusPane(view),
+            RamPane(view),
         ]
         details: list[Pane] = [
-            JobsPane(scene),
-            FindingsPane(lambda: scene.state.findings, self.show_line),
-            *([SmokePane(scene)] if plan.smoke else []),
-            ResultPane(scene, plan.artefact),
+            JobsPane(view),
+            FindingsPane(view, self.show_line),
+            *([SmokePane(view)] if plan.smoke else []),
+            ResultPane(view, plan.artefact),
         ]
-        super().__init__(Header(self._header_rows), panes, details, "log")
-        self._show_most_telling()
+        super().__init__(view, panes, details, "log")
+        self._show_most_relevant_pane()
 
-    def _header_rows(self, width: int) -> list[Line]:
-        return run_rows(self.scene, self.commands(), width, readonly=self._controls is None)
+    def header_rows(self, width: int) -> list[Line]:
+        return run_rows(self.view, self.commands(), width, readonly=self._controls is None)
 
     def places(self, area: Region, active: str) -> layout.Places:
-        return layout.run_places(area, active, self.gpu_count, (self.detail or self._log).share)
+        return layout.run_places(
+            area, active, self.gpu_count, (self.detail or self._log).height_share
+        )
 
     def make_monitor(self, interval_s: float) -> "Monitor":
-
         return monitor_for(self.run, interval_s=interval_s)
 
-    def begin(self) -> None:
-        super().begin()
-        if not self.scene.state.is_live:
+    def after_first_paint(self) -> None:
+        super().after_first_paint()
+        if not self.view.run.is_live:
             self._ask_container_state()
 
     def own_commands(self) -> Commands:
         if self._controls is None:
             return {}
         commands = self._controls.commands()
-        if not self.scene.state.is_live and self._repeatable:
+        if not self.view.run.is_live and self._repeatable:
             commands["new_build"] = self._open_form
         return commands
 
@@ -110,38 +113,39 @@ class RunBoard(MachineBoard):
         request, missing = unseal(self._request, os.environ)
         if missing:
             cause = f"This run used a secret, which Stoker does not store: {', '.join(missing)}."
-            complain(self, StokerError(cause, "Leave, and type `stoker` in the checkout."))
+            notify_error(
+                self, StokerError(cause, "Leave the console, and run `stoker` in the checkout.")
+            )
         else:
             self.console_app.open_form(request.settings)
 
     def poll(self) -> bool:
         new_reading = self.poll_machine()
-        before, state = self.scene.state, self._read_state()
+        before, state = self.view.run, self._read_state()
         if state == before:
             if new_reading:
                 self.header.redraw()
             return new_reading
-        self.scene.state = state
+        self.view.run = state
         if state.is_live:
-            self.scene.container_state = state.live.container_state
+            self.view.container_state = state.live.container_state
         elif before.is_live:
             self._ask_container_state()
-        if self._settings.notify.bell and _calls_for_a_person(before, state):
+        if self._settings.notify.bell and _should_ring_bell(before, state):
             self.app.bell()
-        if _most_telling(state) != _most_telling(before):
-            self._show_most_telling()
+        if _most_relevant_pane(state) != _most_relevant_pane(before):
+            self._show_most_relevant_pane()
             self.place_panes()
         self.header.redraw()
-        if (
-            _apart_from_clock(state) != _apart_from_clock(before)
-            or self.detail is self.panes["result"]
-        ):
+        # Of the panes, only the result shows the stages' times.
+        more_than_clock = _without_clock(state) != _without_clock(before)
+        if more_than_clock or self.detail is self.panes["result"]:
             for name, pane in self.panes.items():
                 if name not in ("log", "gpus"):
                     pane.redraw()
         return True
 
-    def _answered(self) -> None:
+    def _on_answer(self) -> None:
         self.poll()
         self.redraw()
 
@@ -151,16 +155,16 @@ class RunBoard(MachineBoard):
             state = self.run.state()
         except (StokerError, OSError) as error:
             if not self._unreadable:
-                complain(self, StokerError(f"Cannot read the run: {error}"))
+                notify_error(self, StokerError(f"Cannot read the run: {error}"))
             self._unreadable = True
-            return self.scene.state
+            return self.view.run
         self._unreadable = False
         return state
 
-    def _show_most_telling(self) -> None:
-        state = self.scene.state
+    def _show_most_relevant_pane(self) -> None:
+        state = self.view.run
         if self.active is not self.detail:
-            self.detail = self.panes.get(_most_telling(state), self.detail)
+            self.detail = self.panes.get(_most_relevant_pane(state), self.detail)
         failed = state.findings[0] if state.state == "failed" and state.findings else None
         if failed and failed.offset is not None and self._log.window.cursor is None:
             self._log.jump(failed.offset)
@@ -169,9 +173,9 @@ class RunBoard(MachineBoard):
 
     def _ask_container_state(self) -> None:
         def show(words: str) -> None:
-            self.scene.container_state = words
+            self.view.container_state = words
             self.panes["launch"].redraw()
 
-        placement = self.scene.state.placement
+        placement = self.view.run.placement
         if placement and placement.container:
             in_background(self, lambda: self.run.runtime().state(), show, lambda _: show("unknown"))

@@ -1,24 +1,24 @@
-"""Is the run healthy, and if not, what is there to press?"""
+"""The header's last row: whether the run is healthy, and which keys help if it is not."""
 
 from typing import NamedTuple
 
 from tui.base.text import format_size
-from tui.console.scene import Scene
+from tui.console.view_state import ViewState
 from tui.runs.state import RunState
 
-# How long a note that asks for a person stays in the header.
-_NOTE_S = 600
+# How long a note that needs the user's attention stays in the header.
+_NOTE_SHOWN_S = 600
 
 
 class Health(NamedTuple):
-    # A state that `look.mark` knows.
+    # A state that `theme.mark` knows.
     level: str
     text: str
     actions: tuple[str, ...] = ()
 
 
-def health(scene: Scene) -> Health:
-    return _while_live(scene) if scene.state.is_live else _at_end(scene.state)
+def health(view: ViewState) -> Health:
+    return _while_live(view) if view.run.is_live else _at_end(view.run)
 
 
 def _at_end(state: RunState) -> Health:
@@ -28,26 +28,26 @@ def _at_end(state: RunState) -> Health:
         return Health("ok", state.summary or "Finished.", ("show_result",))
     if state.state == "failed" and state.findings:
         first = state.findings[0]
-        # A cause with no line in the log, such as a failed check, is told best by the summary.
+        # A cause with no line in the log, such as a failed check, is best described by the summary.
         words = first.title if first.line and first.title else state.summary or first.title
         return Health("failed", words, ("fix_nccl", "show_findings", "retry"))
-    look = "show_checks" if any(c.status == "fail" for c in state.checks) else "next_error"
-    actions = (look, "retry") if state.state == "failed" else ("retry",)
+    where_to_look = "show_checks" if any(c.status == "fail" for c in state.checks) else "next_error"
+    actions = (where_to_look, "retry") if state.state == "failed" else ("retry",)
     return Health(state.state, state.summary or state.state.capitalize(), actions)
 
 
-def _while_live(scene: Scene) -> Health:
-    state, governing, memory = scene.state, scene.governing, scene.machine.memory
-    kept = format_size(governing.memory_bytes)
-    if governing.paused_for:
-        return Health("paused", f"Paused: {governing.paused_for}", ("stop",))
+def _while_live(view: ViewState) -> Health:
+    state, governor, memory = view.run, view.governor, view.machine.memory
+    kept = format_size(governor.memory_bytes)
+    if governor.paused_for:
+        return Health("paused", f"Paused: {governor.paused_for}", ("stop",))
     if state.controls.mode == "pause":
         return Health("paused", f"Paused, and keeping {kept} of RAM.", ("resume", "drain"))
     if state.controls.mode == "drain":
-        doing = f"Draining: {governing.running} still running" if governing.running else "Drained"
+        doing = f"Draining: {governor.running} still running" if governor.running else "Drained"
         return Health("paused", f"{doing}, with {kept} of RAM in use.", ("resume",))
     for note in reversed(state.notes):
-        if note.needs_person and state.elapsed_s - note.elapsed_s < _NOTE_S:
+        if note.needs_person and state.elapsed_s - note.elapsed_s < _NOTE_SHOWN_S:
             return Health("warn", note.text, ("show_jobs",))
     if state.smoke and state.smoke.verdict == "waiting":
         return Health("waiting", state.smoke.summary or "Waiting for free GPUs.", ("show_gpus",))

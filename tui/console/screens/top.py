@@ -2,28 +2,30 @@
 
 from textual.geometry import Region
 
-from tui.console import layout
-from tui.console.boards.machine import MachineBoard
-from tui.console.dialogs import tell
-from tui.console.header import Header, title_row
-from tui.console.line import Line, joined
 from tui.console.panes.gpus import GpusPane
 from tui.console.panes.live_runs import LiveRunsPane
 from tui.console.panes.ram import RamPane
-from tui.console.scene import Scene
+from tui.console.screens import layout
+from tui.console.screens.header import title_row
+from tui.console.screens.machine import MachineScreen
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import notify
+from tui.console.widgets.line import (
+    Line,
+    joined,
+)
 from tui.runs.catalog import list_runs
 from tui.runs.public import PublicRun, list_public
 
 
-class TopBoard(MachineBoard):
+class TopScreen(MachineScreen):
     def __init__(self) -> None:
-        self.scene = Scene()
-        self._runs = LiveRunsPane(self._open)
-        panes = [GpusPane(self.scene), RamPane(self.scene)]
-        super().__init__(Header(self._header_rows), panes, [self._runs], "gpus")
+        view = ViewState()
+        self._runs = LiveRunsPane(view, self._open)
+        super().__init__(view, [GpusPane(view), RamPane(view)], [self._runs], "gpus")
 
-    def _header_rows(self, width: int) -> list[Line]:
-        about = joined([Line("top", "bold"), self.scene.machine.host])
+    def header_rows(self, width: int) -> list[Line]:
+        about = joined([Line("top", "bold"), self.view.machine.host])
         every = Line(f"every {self.console_app.preferences.interval_s:g}s", "muted")
         return [title_row(about, every, width)]
 
@@ -43,4 +45,4 @@ class TopBoard(MachineBoard):
         if own := next((run for run in list_runs() if run.id == public.id), None):
             self.console_app.open_run(own)
         else:
-            tell(self, f"That run's log and controls are private to {public.owner}.")
+            notify(self, f"That run's log and controls are private to {public.owner}.")

@@ -2,26 +2,27 @@
 
 import contextlib
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tui.base.errors import StokerError
 from tui.base.hints import canonical
 from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
-from tui.console.fields import Field, OptionField, fields_for, project_fields
+from tui.console.form.fields import Field, OptionField, fields_for, project_fields
 from tui.model.plan import Plan
 
 
 @dataclass(frozen=True)
 class Draft:
     settings: Settings
-    # With neither a plan nor a problem, planning is still going on.
+    # With neither a plan nor a problem, planning has not finished.
     plan: Plan | None = None
     problem: StokerError | None = None
     equivalent: str = ""
     recipes: tuple[str, ...] = ()
     options: list[Field] = field(default_factory=list)
 
-    @property
+    @cached_property
     def fields(self) -> list[Field]:
         own = fields_for(self.settings, self.plan)
         return [*project_fields(self.recipes), *own, *self.options]

@@ -1,9 +1,9 @@
-"""Bars and graphs made of characters. Each reads without colour."""
+"""Bars and graphs made of characters. Each can be read without colour."""
 
 import math
 from collections.abc import Iterable, Sequence
 
-from tui.console.line import Line
+from tui.console.widgets.line import Line
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _LEVELS = _EIGHTHS[1:7]
@@ -12,41 +12,41 @@ _BRAILLE_DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 _STACKS = [[sum(half[4 - count :]) for count in range(5)] for half in _BRAILLE_DOTS]
 
 
-def _share(fraction: float, steps: int) -> int:
-    """Anything above nothing shows."""
+def _steps(fraction: float, steps: int) -> int:
+    """How many of `steps` to fill. Any fraction above zero fills at least one."""
     return min(steps, max(1, round(fraction * steps))) if fraction > 0 else 0
 
 
-def load_ink(fraction: float, calm: str = "ok") -> str:
-    return "error" if fraction >= 0.95 else "warn" if fraction >= 0.85 else calm
+def load_style(fraction: float, normal: str = "ok") -> str:
+    return "error" if fraction >= 0.95 else "warn" if fraction >= 0.85 else normal
 
 
-def bar(fraction: float, width: int, ink: str) -> Line:
-    filled = _share(fraction, width)
-    return Line("━" * filled, ink).add("─" * (width - filled), "faint")
+def bar(fraction: float, width: int, style: str) -> Line:
+    filled = _steps(fraction, width)
+    return Line("━" * filled, style).add("─" * (width - filled), "faint")
 
 
 def stacked(parts: Sequence[tuple[float, str, str]], width: int) -> Line:
-    """Each part is a fraction, its character and its ink. What is left over is drawn as free."""
+    """Each part is a fraction, its character and its style. The rest is drawn as free."""
     line = Line()
-    for fraction, character, ink in parts:
-        line.add(character * min(_share(fraction, width), width - line.width), ink)
+    for fraction, character, style in parts:
+        line.add(character * min(_steps(fraction, width), width - line.width), style)
     return line.add("·" * (width - line.width), "faint")
 
 
-def sparkline(values: Sequence[float | None], width: int, ink: str, top: float = 100) -> Line:
+def sparkline(values: Sequence[float | None], width: int, style: str, top: float = 100) -> Line:
     """The newest value is at the right. It stays below full height, so that rows do not merge."""
     recent = values[-width:] if width > 0 else ()
     levels = (
-        " " if v is None else _LEVELS[max(0, _share(v / top, len(_LEVELS)) - 1)] for v in recent
+        " " if v is None else _LEVELS[max(0, _steps(v / top, len(_LEVELS)) - 1)] for v in recent
     )
-    return Line("▁" * (width - len(recent)), "faint").add("".join(levels), ink)
+    return Line("▁" * (width - len(recent)), "faint").add_safe("".join(levels), style)
 
 
-def area(percents: Sequence[float | None], width: int, height: int, ink: str) -> list[Line]:
-    """Two values a cell, the newest at the right. Missing values leave a gap."""
+def area(percents: Sequence[float | None], width: int, height: int, style: str) -> list[Line]:
+    """Two values in each cell, the newest at the right. Missing values leave a gap."""
     recent = percents[-2 * width :] if width > 0 else ()
-    dots = [0 if v is None else max(1, _share(v / 100, height * 4)) for v in recent]
+    dots = [0 if v is None else max(1, _steps(v / 100, height * 4)) for v in recent]
     dots = [0] * (len(dots) % 2) + dots
     rows = []
     for floor in range((height - 1) * 4, -1, -4):
@@ -55,18 +55,18 @@ def area(percents: Sequence[float | None], width: int, height: int, ink: str) ->
             _STACKS[0][a] | _STACKS[1][b] for a, b in zip(filled[::2], filled[1::2], strict=True)
         )
         before = Line((" " if floor else "⣀") * (width - len(dots) // 2), "faint")
-        rows.append(before.add(_braille(cells), ink))
+        rows.append(before.add_safe(_braille(cells), style))
     return rows
 
 
-def columns(values: Sequence[float], width: int, height: int, ink: str) -> list[Line]:
+def columns(values: Sequence[float], width: int, height: int, style: str) -> list[Line]:
     """A column for each value, the largest at full height."""
     each, top = max(1, width // len(values)), max(values) or 1
-    eighths = [_share(value / top, height * 8) for value in values]
+    eighths = [_steps(value / top, height * 8) for value in values]
     rows = []
     for floor in range((height - 1) * 8, -1, -8):
         blocks = (_EIGHTHS[min(8, max(0, count - floor))] * max(1, each - 1) for count in eighths)
-        rows.append(Line((" " * (each > 1)).join(blocks), ink))
+        rows.append(Line((" " if each > 1 else "").join(blocks), style))
     return rows
 
 
@@ -74,7 +74,7 @@ def _braille(cells: Iterable[int]) -> str:
     return "".join(chr(0x2800 + cell) if cell else " " for cell in cells)
 
 
-def curve(values: Sequence[float], width: int, height: int, ink: str) -> list[Line]:
+def curve(values: Sequence[float], width: int, height: int, style: str) -> list[Line]:
     """A line through all the values, stretched over the whole area."""
     points = [value for value in values if math.isfinite(value)]
     cells = [[0] * width for _ in range(height)]
@@ -91,4 +91,4 @@ def curve(values: Sequence[float], width: int, height: int, ink: str) -> list[Li
             for dot in range(min(start, y), max(start, y) + 1):
                 cells[dot // 4][x // 2] |= _BRAILLE_DOTS[x % 2][dot % 4]
             previous = y
-    return [Line(_braille(row), ink) for row in cells]
+    return [Line(_braille(row), style) for row in cells]

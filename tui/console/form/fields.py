@@ -27,7 +27,7 @@ class Field(ABC):
 
     @abstractmethod
     def given(self, settings: Settings) -> str:
-        """What the user has set, masked. Empty leaves it to Stoker."""
+        """What the user has set, masked. It is empty if Stoker is to choose."""
 
     @abstractmethod
     def _planned(self, plan: Plan) -> str:
@@ -36,7 +36,7 @@ class Field(ABC):
     @abstractmethod
     def _with_text(self, settings: Settings, text: str) -> Settings: ...
 
-    def settled(self, settings: Settings, plan: Plan | None) -> str:
+    def effective(self, settings: Settings, plan: Plan | None) -> str:
         """What will be used, where that is known."""
         return self.given(settings) or (self._planned(plan) if plan else "")
 

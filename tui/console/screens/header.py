@@ -1,32 +1,16 @@
-"""The rows above the panes: which stage, how far, how long to go, and is it healthy."""
+"""The rows above the panes: which stage, how far, how much time is left, and the run's health."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from tui.base.text import format_duration, format_size
-from tui.console import charts
-from tui.console.actions import hints
-from tui.console.canvas import Canvas
-from tui.console.health import Health, health
-from tui.console.line import Line, elide, joined
-from tui.console.look import mark, state_ink
-from tui.console.scene import Scene
+from tui.console.screens.health import Health, health
+from tui.console.view_state import ViewState
+from tui.console.widgets import charts
+from tui.console.widgets.hints import action_hints
+from tui.console.widgets.line import Line, elide, joined, short_path
+from tui.console.widgets.theme import mark, state_style
 from tui.runs.state import RunState
-
-
-class Header(Canvas):
-    def __init__(self, rows: Callable[[int], list[Line]]) -> None:
-        super().__init__("header")
-        self._make_rows = rows
-
-    def draw(self, width: int, height: int) -> list[Line]:
-        title, *rest = (Line(" ").extend(row) for row in self._make_rows(width - 2))
-        return [title.fit(width).tinted("band"), *rest]
-
-
-def short_path(path: str) -> str:
-    home = str(Path.home())
-    return "~" + path[len(home) :] if f"{path}/".startswith(f"{home}/") else path
 
 
 def title_row(subject: Line, right: Line, width: int) -> Line:
@@ -39,23 +23,26 @@ def subject(recipe: str, runtime: str, source: str, width: int) -> Line:
 
 
 def health_row(verdict: Health, offered: Collection[str], width: int) -> Line:
-    ink = "" if verdict.level in ("ok", "pending", "running") else state_ink(verdict.level)
-    keys = hints(*(name for name in verdict.actions if name in offered))
-    text = mark(verdict.level).add(verdict.text, ink).crop(width - keys.width - 3)
+    style = "" if verdict.level in ("ok", "pending", "running") else state_style(verdict.level)
+    keys = action_hints(*(name for name in verdict.actions if name in offered))
+    text = mark(verdict.level).add(verdict.text, style).crop(width - keys.width - 3)
     return text.add("   ").extend(keys)
 
 
-def run_rows(scene: Scene, offered: Collection[str], width: int, *, readonly: bool) -> list[Line]:
-    state = scene.state
+def run_rows(
+    view: ViewState, offered: Collection[str], width: int, *, readonly: bool
+) -> list[Line]:
+    state = view.run
     word = "draining" if state.is_live and state.controls.mode == "drain" else state.state
-    right = Line(state.id * (width > 100), "muted").add("  read-only" * readonly, "warn").add("  ")
-    right.add(f" {word.upper()} ", f"{state_ink(state.state)} badge")
+    right = Line(state.id if width > 100 else "", "muted")
+    right.add("  read-only" if readonly else "", "warn").add("  ")
+    right.add(f" {word.upper()} ", f"{state_style(state.state)} badge")
     right.add(f" {format_duration(state.elapsed_s)}", "bold")
     return [
         title_row(subject(state.recipe, state.runtime, state.source, width), right, width),
         _stages(state, width),
-        _progress(scene, width),
-        health_row(health(scene), offered, width),
+        _progress(view, width),
+        health_row(health(view), offered, width),
     ]
 
 
@@ -63,9 +50,9 @@ def _stages(state: RunState, width: int) -> Line:
     def row(separator: str, timed: Collection[str]) -> Line:
         parts = []
         for stage in state.stages:
-            ink = {"pending": "muted", "done": ""}.get(stage.status)
-            part = mark(stage.status)
-            part.add(stage.name, f"{state_ink(stage.status)} bold" if ink is None else ink)
+            emphasised = f"{state_style(stage.status)} bold"
+            style = {"pending": "muted", "done": ""}.get(stage.status, emphasised)
+            part = mark(stage.status).add(stage.name, style)
             if stage.status in timed:
                 part.add(f" {format_duration(stage.elapsed_s)}", "muted")
             parts.append(part)
@@ -79,8 +66,8 @@ def _roughly(seconds: float) -> str:
     return f"{seconds / 60:.0f}m" if 120 < seconds < 3570 else format_duration(seconds)
 
 
-def _progress(scene: Scene, width: int) -> Line:
-    state, live, governing = scene.state, scene.state.live, scene.governing
+def _progress(view: ViewState, width: int) -> Line:
+    state, live, governor = view.run, view.run.live, view.governor
     done = sum(stage.status == "done" for stage in state.stages)
     fraction, facts = done / max(1, len(state.stages)), [Line()]
     if live.progress is None:
@@ -90,14 +77,14 @@ def _progress(scene: Scene, width: int) -> Line:
         facts[0].add(f"{int(fraction * 100)}%", "bold")
     if live.remaining_s is not None and state.state == "running":
         facts.append(Line(f"{_roughly(live.remaining_s)} left"))
-    if limit := governing.limit and (state.controls.jobs or governing.limit):
-        facts.append(Line(f"{governing.running}/{limit} jobs"))
-        facts.append(Line(f"{governing.held} held" if governing.held else "", "warn"))
-    if governing.memory_bytes:
-        facts.append(Line(format_size(governing.memory_bytes)))
+    if governor.limit:
+        facts.append(Line(f"{governor.running}/{state.controls.jobs or governor.limit} jobs"))
+        facts.append(Line(f"{governor.held} held" if governor.held else "", "warn"))
+    if governor.memory_bytes:
+        facts.append(Line(format_size(governor.memory_bytes)))
     elif state.peak_bytes and not state.is_live:
         facts.append(Line(f"peak {format_size(state.peak_bytes)}"))
     text = joined(facts)
     # A bar that kept changing length with the words beside it would seem to jump.
     length = max(8, min(width - 56, width - text.width - 2))
-    return charts.bar(fraction, length, state_ink(state.state)).add("  ").extend(text)
+    return charts.bar(fraction, length, state_style(state.state)).add("  ").extend(text)

@@ -1,4 +1,4 @@
-"""Colours, state symbols, and what becomes of them on a plain terminal."""
+"""Colours and state symbols, and their replacements on a terminal that lacks them."""
 
 import locale
 import os
@@ -12,16 +12,18 @@ from rich.color_triplet import ColorTriplet
 from rich.segment import Segment
 from rich.style import Style
 from rich.terminal_theme import TerminalTheme
+from rich.text import Text
 from textual.color import Color
 from textual.filter import LineFilter
 from textual.theme import BUILTIN_THEMES, Theme
 
 from tui.config.settings import ConsoleSettings
-from tui.console.line import Ink, Line
+from tui.console.widgets.line import Line, SpanStyle
 
 THEMES = ("dark", "light", "ansi")
 
-# One column a theme. The greys are neutral so that they stay grey in 256 colours.
+# The style of each role in each of `THEMES`.
+# The greys are neutral so that they stay grey in 256 colours.
 ROLES = {
     "text": ("#d6d6d9 on #171718", "#27272a on #fbfbfb", "none"),
     "band": ("on #242426", "on #ececec", "none"),
@@ -60,35 +62,52 @@ _MARKS = {
 }
 
 
-def state_ink(state: str) -> str:
+def state_style(state: str) -> str:
     return _MARKS.get(state, _MARKS["pending"])[1]
+
+
+def symbol(state: str) -> Line:
+    return Line(*_MARKS.get(state, _MARKS["pending"]))
 
 
 def mark(state: str) -> Line:
     """A state's symbol and a space."""
-    symbol, ink = _MARKS.get(state, _MARKS["pending"])
-    return Line(f"{symbol} ", ink)
+    return symbol(state).add(" ")
+
+
+def role_style(theme: str, roles: str) -> Style:
+    """The style of some of `ROLES`, given with spaces between them."""
+    column = THEMES.index(theme)
+    return sum((Style.parse(ROLES[role][column]) for role in roles.split()), Style.null())
 
 
 @lru_cache(2048)
-def style_of(theme: str, ink: Ink) -> Style:
-    column = THEMES.index(theme)
-    if theme == "ansi" and isinstance(ink, str) and "selected" in ink and "match" not in ink:
-        # Reversed, each colour would become a background of its own.
-        ink = "selected"
-    if isinstance(ink, Style):
-        return Style.parse(ROLES["text"][column]) + ink
-    return Style.combine(Style.parse(ROLES[role][column]) for role in ("text", *ink.split()))
+def style_of(theme: str, style: SpanStyle) -> Style:
+    """A span's complete style, including the theme's text colour and background."""
+    if isinstance(style, Style):
+        return role_style(theme, "text") + style
+    if theme == "ansi" and "selected" in style and "match" not in style:
+        # Selection is reverse video here, which would turn each colour into a background.
+        style = "selected"
+    return role_style(theme, f"text {style}")
+
+
+def as_rich_text(line: Line, theme: str) -> Text:
+    """For one of Textual's own widgets, which supplies the background."""
+    return Text.assemble(*((text, role_style(theme, str(style))) for text, style in line.spans))
 
 
 def textual_theme(name: str) -> Theme:
-    """The same colours for Textual's own widgets: inputs, toasts and the palette."""
+    """The same colours for Textual's own widgets: the dialogs and notifications."""
     if name == "ansi":
-        return replace(BUILTIN_THEMES["ansi-dark"], name=name, primary="ansi_yellow")
+        stock = BUILTIN_THEMES["ansi-dark"]
+        # This marks a list's selected row. `OptionList` cannot show reverse video.
+        variables = stock.variables | {"block-cursor-text-style": "bold underline"}
+        return replace(stock, name=name, primary="ansi_yellow", variables=variables)
 
-    def colour(role: str, *, behind: bool = False) -> str:
+    def colour(role: str, *, background: bool = False) -> str:
         style = style_of(name, role)
-        return Color.from_rich_color(style.bgcolor if behind else style.color).hex
+        return Color.from_rich_color(style.bgcolor if background else style.color).hex
 
     return Theme(
         name=name,
@@ -100,21 +119,24 @@ def textual_theme(name: str) -> Theme:
         warning=colour("warn"),
         error=colour("error"),
         foreground=colour("text"),
-        background=colour("text", behind=True),
-        surface=colour("band", behind=True),
-        panel=colour("selected", behind=True),
+        background=colour("text", background=True),
+        surface=colour("band", background=True),
+        panel=colour("selected", background=True),
+        variables={"block-cursor-text-style": "none"},
     )
 
 
-def compiler_colours(theme: str) -> TerminalTheme:
+def log_palette(theme: str) -> TerminalTheme:
     """The 16 colours that logs ask for, in shades that suit the theme."""
 
     def shade(role: str) -> ColorTriplet:
         return (style_of(theme, role).color or RichColor.default()).get_truecolor()
 
     roles = ("muted", "error", "ok", "warn", "info", "other", "info", "text")
-    paper = (style_of(theme, "").bgcolor or RichColor.default()).get_truecolor(foreground=False)
-    return TerminalTheme(paper, shade("text"), [shade(role) for role in roles])
+    background = (style_of(theme, "").bgcolor or RichColor.default()).get_truecolor(
+        foreground=False
+    )
+    return TerminalTheme(background, shade("text"), [shade(role) for role in roles])
 
 
 def choose_theme(settings: ConsoleSettings) -> str:
@@ -136,13 +158,14 @@ def wants_ascii(settings: ConsoleSettings) -> bool:
     return "utf8" not in f"{named} {locale.nl_langinfo(locale.CODESET)}".lower().replace("-", "")
 
 
-_PLAIN = str.maketrans(
+_ASCII_LOOKALIKES = str.maketrans(
     "─━│┃╭╮╰╯┌┐└┘▁▂▃▄▅▆▇█▪▌▎▊▔✓✗●○■‖–…·›▸←→°×‘’“”—⣀",
     "-=|#++++++++_.-=+*##+|||-+x*o#=-~.>><> x''\"\"-_",
 )
 
 
-def _plain(found: re.Match[str]) -> str:
+def _ascii_replacement(found: re.Match[str]) -> str:
+    """A colon for the Braille dots of a graph, and question marks for anything else."""
     return ":" if "\u2800" <= found[0] <= "\u28ff" else "?" * cell_len(found[0])
 
 
@@ -151,6 +174,11 @@ class AsciiOnly(LineFilter):
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [
-            Segment(re.sub(r"[^\x00-\x7f]", _plain, segment.text.translate(_PLAIN)), segment.style)
+            Segment(
+                re.sub(
+                    r"[^\x00-\x7f]", _ascii_replacement, segment.text.translate(_ASCII_LOOKALIKES)
+                ),
+                segment.style,
+            )
             for segment in segments
         ]

@@ -1,8 +1,8 @@
-"""Where each pane goes. Pure functions of the room there is and the pane in use."""
+"""Where each pane goes. Each layout is a pure function of the area and the active pane."""
 
 from textual.geometry import Region
 
-# Of the area between the header and the footer. Below this, one pane shows at a time.
+# If the area between the header and the footer is smaller, one pane shows at a time.
 TILED_WIDTH = 104
 TILED_HEIGHT = 25
 
@@ -21,7 +21,7 @@ def _clamp(value: float, low: int, high: int) -> int:
 
 
 def _machine(area: Region, active: str, gpus: int) -> Places:
-    """GPUs above RAM. With no GPU, the reason needs few rows."""
+    """GPUs above RAM. With no GPU, that pane only says why, and needs few rows."""
     least = min(gpus + 3, area.height - 7) if gpus else 7
     share = {"gpus": area.height - 7, "ram": least}.get(active, area.height * 0.55)
     top, bottom = area.split_horizontal(max(least, round(share)) if gpus else least)
@@ -36,7 +36,7 @@ def _beside_machine(area: Region, active: str, gpus: int) -> tuple[Region, Place
 
 
 def log_places(area: Region, active: str, share: float) -> Places:
-    """The log, below its detail pane, which takes `share` of the height unless it is in use."""
+    """The log, below its detail pane, which takes `share` of the height unless it is active."""
     if not share:
         return {"log": area}
     if area.height < (22 if active == DETAIL else 12):

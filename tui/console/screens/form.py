@@ -8,29 +8,32 @@ from typing import TYPE_CHECKING
 from textual.geometry import Region
 
 from tui.base.errors import StokerError
-from tui.base.secrets import mask
 from tui.config.settings import Settings
-from tui.console import layout
 from tui.console.actions import Commands
 from tui.console.background import in_background
-from tui.console.boards.machine import MachineBoard
-from tui.console.dialogs import complain
-from tui.console.draft import Draft, make_draft
-from tui.console.header import Header, health_row, subject, title_row
-from tui.console.health import Health
-from tui.console.line import Line
+from tui.console.form.draft import Draft, make_draft
 from tui.console.panes.checks import ChecksPane
 from tui.console.panes.form import FormPane, StepsPane
 from tui.console.panes.gpus import GpusPane
 from tui.console.panes.ram import RamPane
-from tui.console.scene import Scene
+from tui.console.screens import layout
+from tui.console.screens.header import health_row, subject, title_row
+from tui.console.screens.health import Health
+from tui.console.screens.machine import MachineScreen
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import notify_error
+from tui.console.widgets.line import (
+    Line,
+)
+from tui.console.widgets.pane import Pane
+from tui.console.widgets.safe_text import reload_secrets
 from tui.model.check import Check
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder
 
 
-def _survey(draft: Draft, on_row: Callable[[Check], None]) -> list[Check]:
+def _run_checklist(draft: Draft, on_row: Callable[[Check], None]) -> list[Check]:
     from tui.checks.checklist import run_checks, survey_plan
 
     plan = draft.plan or survey_plan(draft.settings)
@@ -44,29 +47,28 @@ def _start(settings: Settings) -> "RunFolder":
     return start_run(settings, make_plan(settings))
 
 
-class FormBoard(MachineBoard):
-    header_rows = 2
+class FormScreen(MachineScreen):
+    header_height = 2
 
     def __init__(self, settings: Settings) -> None:
-        self.scene = Scene()
+        view = ViewState()
         self.draft = Draft(settings)
-        self.checks: list[Check] = []
-        # One survey runs at a time, and is followed by another if the form changed meanwhile.
+        # The checklist runs once at a time. It runs again if the form changed meanwhile.
         self.checking = True
         self._starting = False
-        panes = [
-            ChecksPane(lambda: self.checks),
-            FormPane(lambda: self.draft, self._change),
-            StepsPane(lambda: self.draft),
-            GpusPane(self.scene),
-            RamPane(self.scene),
+        panes: list[Pane] = [
+            ChecksPane(view),
+            FormPane(view, lambda: self.draft, self._change),
+            StepsPane(view, lambda: self.draft),
+            GpusPane(view),
+            RamPane(view),
         ]
-        super().__init__(Header(self._header_rows), panes, [], "launch")
+        super().__init__(view, panes, [], "launch")
 
     def places(self, area: Region, active: str) -> layout.Places:
         return layout.form_places(area, active, self.gpu_count)
 
-    def _header_rows(self, width: int) -> list[Line]:
+    def header_rows(self, width: int) -> list[Line]:
         plan, source = self.draft.plan, self.draft.settings.source
         about = subject(plan.recipe if plan else "", plan.runtime if plan else "", source, width)
         return [
@@ -78,15 +80,17 @@ class FormBoard(MachineBoard):
         if self._starting:
             return Health("running", "Starting…")
         if self.draft.problem:
-            return Health("fail", mask(self.draft.problem.cause), ("show_launch",))
+            return Health("fail", self.draft.problem.cause, ("show_launch",))
         if self.checking:
             return Health("pending", "Checking the machine…", ("start",))
-        if failed := [check.title or check.id for check in self.checks if check.status == "fail"]:
-            return Health("fail", f"Mend first: {', '.join(failed)}", ("show_checks", "recheck"))
+        if failed := [
+            check.title or check.id for check in self.view.run.checks if check.status == "fail"
+        ]:
+            return Health("fail", f"Fix first: {', '.join(failed)}", ("show_checks", "recheck"))
         return Health("ok", "Ready to build.", ("start",))
 
-    def begin(self) -> None:
-        super().begin()
+    def after_first_paint(self) -> None:
+        super().after_first_paint()
         self.checking = False
         self._change(self.draft.settings)
 
@@ -107,6 +111,7 @@ class FormBoard(MachineBoard):
         self.redraw()
 
     def _planned(self, draft: Draft) -> None:
+        reload_secrets()
         if draft.settings is self.draft.settings:
             self.draft = draft
             if not self.checking:
@@ -115,29 +120,31 @@ class FormBoard(MachineBoard):
 
     def _check(self) -> None:
         def finish(checks: list[Check]) -> None:
-            self.checks, self.checking = checks, False
+            self.view.run.checks, self.checking = checks, False
             if self.draft is not draft:
                 self._check()
             self.redraw()
 
         def failed(error: StokerError) -> None:
-            detail, fix = mask(error.cause), mask(error.next_step)
+            detail, fix = error.cause, error.next_step
             finish([Check(id="", status="fail", title="Checklist", detail=detail, fix=fix)])
 
         def add(check: Check) -> None:
-            self.checks = list({row.id: row for row in (*self.checks, check)}.values())
+            self.view.run.checks = list(
+                {row.id: row for row in (*self.view.run.checks, check)}.values()
+            )
             self.panes["checks"].redraw()
 
         def on_row(check: Check) -> None:
             self.call_later(add, check)
 
         draft, self.checking = self.draft, True
-        in_background(self, partial(_survey, draft, on_row), finish, failed)
+        in_background(self, partial(_run_checklist, draft, on_row), finish, failed)
 
     def _start(self) -> None:
         def refused(error: StokerError) -> None:
             self._starting = False
-            complain(self, error)
+            notify_error(self, error)
             self.redraw()
 
         self._starting = True

@@ -12,21 +12,23 @@ from textual.widget import AwaitMount
 from tui.config.settings import ConsoleSettings, Settings
 from tui.console.actions import ACTIONS, GROUPS, Commands
 from tui.console.background import in_background
-from tui.console.canvas import Canvas, Pane
-from tui.console.dialogs import HelpPane, PaneDialog, tell
-from tui.console.footer import Footer, Tabs
-from tui.console.layout import DETAIL, Places
-from tui.console.palette import PalettePane
 from tui.console.panes.log import LogPane
+from tui.console.screens.layout import DETAIL, Places
+from tui.console.view_state import ViewState
+from tui.console.widgets.bars import FooterBar, HeaderBar, TabBar
+from tui.console.widgets.canvas import Canvas
+from tui.console.widgets.dialogs import notify
+from tui.console.widgets.line import Line
+from tui.console.widgets.pane import Pane
+from tui.console.widgets.safe_text import reload_secrets
 
 if TYPE_CHECKING:
     from tui.runs.folder import RunFolder
 
-# Terminal traffic and CPU follow repaints, so everything is drawn on this one tick.
-TICK_S = 0.25
-_COVERED_TICKS = 4
-
-_LOG_ACTIONS = {action.name for action in GROUPS["Log"]}
+# Each repaint costs CPU and terminal traffic, so all changes are drawn together on one timer.
+_TICK_S = 0.25
+# Any change under a dialog repaints the whole terminal, so only one tick in this many is used.
+_TICKS_PER_POLL_UNDER_DIALOG = 4
 
 
 class AppServices(Protocol):
@@ -38,48 +40,49 @@ class AppServices(Protocol):
 
     def open_form(self, settings: Settings) -> None: ...
 
-    def pick_run(self) -> object: ...
-
     def next_theme(self) -> None: ...
 
 
-class Board(Screen[None], inherit_bindings=False):
+class ConsoleScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(action.keys.replace(" ", ","), f"perform('{action.name}')", priority=True)
         for action in ACTIONS.values()
     ]
-    header_rows = 1
+    header_height = 1
 
-    def __init__(self, header: Canvas, panes: list[Pane], details: list[Pane], first: str) -> None:
-        """`details` take turns in one place."""
+    def __init__(self, view: ViewState, panes: list[Pane], details: list[Pane], first: str) -> None:
+        """`details` are the panes that take turns in one place. `first` is the one active first."""
         super().__init__()
-        self.header = header
-        self.panes = {pane.id or "": pane for pane in (*panes, *details)}
+        reload_secrets()
+        self.view = view
+        self.panes = {pane.pane_id: pane for pane in (*panes, *details)}
         self.details = details
+        for pane in details:
+            pane.tabs = details
         self.detail = details[0] if details else None
         self.active = self.panes[first]
+        self.log_pane = next((pane for pane in panes if isinstance(pane, LogPane)), None)
         self.zoomed = False
-        perform = partial(self.call_later, self.action_perform)
-        self._footer = Footer(self.commands, perform)
-        self._tabs = Tabs(panes, perform)
+        self.header = HeaderBar(self.header_rows)
+        self._footer = FooterBar(self.commands)
+        self._tab_bar = TabBar(panes)
+        self._canvases = [self.header, self._tab_bar, *self.panes.values(), self._footer]
         self._ticks = 0
-        self._tab_count = len(panes)
         self._placed: dict[Canvas, Region] = {}
 
     @property
     def console_app(self) -> AppServices:
         return cast(AppServices, self.app)
 
-    @property
-    def log_pane(self) -> LogPane | None:
-        pane = self.panes.get("log")
-        return pane if isinstance(pane, LogPane) else None
-
-    def places(self, area: Region, active: str) -> Places:
+    def header_rows(self, width: int) -> list[Line]:
         raise NotImplementedError
 
-    def begin(self) -> None:
+    def places(self, area: Region, active: str) -> Places:
+        """Where the panes go. `active` is the id of the active pane, or `DETAIL`."""
+        raise NotImplementedError
+
+    def after_first_paint(self) -> None:
         """Start whatever is too slow to do before the first paint."""
 
     def poll(self) -> bool:
@@ -87,68 +90,70 @@ class Board(Screen[None], inherit_bindings=False):
         raise NotImplementedError
 
     def own_commands(self) -> Commands:
+        """The actions that only this kind of screen offers."""
         return {}
 
     def compose(self) -> ComposeResult:
         self.place_panes()
-        yield from self._canvases()
-
-    def _canvases(self) -> list[Canvas]:
-        return [self.header, self._tabs, *self.panes.values(), self._footer]
+        yield from self._canvases
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self.call_after_refresh, self._begin)
+        # The first refresh only lays the panes out. The second one paints them.
+        self.call_after_refresh(self.call_after_refresh, self._start_polling)
 
-    def _begin(self) -> None:
+    def _start_polling(self) -> None:
         if self.log_pane:
             self.log_pane.start()
-        self.begin()
-        self.set_interval(TICK_S, self._tick)
+        self.after_first_paint()
+        self.set_interval(_TICK_S, self._tick)
 
     def _tick(self) -> None:
         self._ticks += 1
-        # Any change under a dialog repaints the whole terminal, so those come less often.
-        covered = self.app.screen is not self and self._ticks % _COVERED_TICKS
-        if covered or not self._footer.is_attached:
+        skipped = not self.is_active and self._ticks % _TICKS_PER_POLL_UNDER_DIALOG != 0
+        if skipped or not self._footer.is_attached:
             return
-        grown = self.log_pane is not None and self.log_pane.poll()
-        if self.poll() or grown:
-            self._tabs.redraw()
+        log_changed = self.log_pane is not None and self.log_pane.poll()
+        if self.poll() or log_changed:
+            self._tab_bar.redraw()
             self._footer.redraw()
 
     def on_resize(self) -> None:
         self.place_panes()
 
-    def place_panes(self) -> None:
-        header, rest = self.app.size.region.split_horizontal(self.header_rows)
+    def _regions(self) -> dict[Canvas, Region]:
+        """The place of each canvas that is to be shown."""
+        header, rest = self.app.size.region.split_horizontal(self.header_height)
         area, footer = rest.split_horizontal(-1)
-        active = DETAIL if self.active is self.detail else self.active.id or ""
-        placed: dict[Canvas, Region] = {self.header: header, self._footer: footer}
+        regions: dict[Canvas, Region] = {self.header: header, self._footer: footer}
+        active = DETAIL if self.active is self.detail else self.active.pane_id
         places = {active: area} if self.zoomed else self.places(area, active)
-        if len(places.keys() - {DETAIL}) <= 1 < self._tab_count:
-            placed[self._tabs], area = area.split_horizontal(1)
+        one_at_a_time = len(places.keys() - {DETAIL}) <= 1
+        if one_at_a_time and len(self._tab_bar.panes) > 1:
+            regions[self._tab_bar], area = area.split_horizontal(1)
             places = {active: area} if self.zoomed else self.places(area, active)
         for name, region in places.items():
             if pane := self.detail if name == DETAIL else self.panes[name]:
-                placed[pane] = region
+                regions[pane] = region
+        return regions
+
+    def place_panes(self) -> None:
+        before, self._placed = self._placed, self._regions()
         for pane in self.panes.values():
             pane.active = pane is self.active
-        for pane in self.details:
-            pane.tabs = self.details
-        for canvas in self._canvases():
-            canvas.display = canvas in placed
-            if canvas in placed and (region := placed[canvas]) != self._placed.get(canvas):
+        for canvas in self._canvases:
+            region = self._placed.get(canvas)
+            canvas.display = region is not None
+            if region is not None and region != before.get(canvas):
                 canvas.invalidate()
                 canvas.styles.offset = region.offset
                 canvas.styles.width, canvas.styles.height = (max(0, n) for n in region.size)
-        self._placed = placed
 
     def redraw(self) -> None:
-        for canvas in self._canvases():
+        for canvas in self._canvases:
             canvas.redraw()
 
-    def show(self, name: str) -> None:
-        self.active = self.panes[name]
+    def show(self, pane_id: str) -> None:
+        self.active = self.panes[pane_id]
         if self.active in self.details:
             self.detail = self.active
         self.place_panes()
@@ -159,13 +164,10 @@ class Board(Screen[None], inherit_bindings=False):
             self.log_pane.jump(offset)
             self.show("log")
 
-    def on_pane_chosen(self, message: Pane.Chosen) -> None:
-        self.show(message.name)
-
     def commands(self) -> Commands:
         pane = self.active
         commands: Commands = {
-            **{f"show_{name}": partial(self.show, name) for name in self.panes},
+            **{f"show_{pane_id}": partial(self.show, pane_id) for pane_id in self.panes},
             "next_pane": partial(self._cycle, 1),
             "previous_pane": partial(self._cycle, -1),
             "zoom": self._toggle_zoom,
@@ -180,10 +182,10 @@ class Board(Screen[None], inherit_bindings=False):
             "choose": pane.choose,
             "back": self._back,
             "copy": self._copy,
-            "pick_run": self.console_app.pick_run,
+            "pick_run": self._open_run_picker,
             "theme": self.console_app.next_theme,
             "palette": self._open_palette,
-            "help": lambda: self.app.push_screen(PaneDialog(HelpPane("help"))),
+            "help": self._open_help,
             "leave": self.app.exit,
         }
         return commands | (self.log_pane.commands() if self.log_pane else {}) | self.own_commands()
@@ -191,24 +193,40 @@ class Board(Screen[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "perform" or parameters[0] in self.commands()
 
+    async def on_canvas_action_chosen(self, message: Canvas.ActionChosen) -> None:
+        await self.action_perform(message.name)
+
     async def action_perform(self, name: str) -> None:
-        """A slow link delivers `/error` at once. The keys after `/` wait here for its dialog."""
         if not (command := self.commands().get(name)):
             return
-        if name in _LOG_ACTIONS and self.active is not self.log_pane:
+        if ACTIONS[name] in GROUPS["Log"] and self.active is not self.log_pane:
             self.show("log")
+        # A slow link delivers `/error` all at once. The keys after `/` wait here for its dialog.
         if isinstance(opening := command(), AwaitMount):
             await opening
         self.active.redraw()
         self._footer.redraw()
 
+    # These three dialogs are imported when they open, to keep the first paint quick.
     def _open_palette(self) -> object:
-        pane = PalettePane(self.commands(), partial(self.call_later, self.action_perform))
-        return self.app.push_screen(PaneDialog(pane))
+        from tui.console.screens.palette import PaletteDialog
+
+        perform = partial(self.call_later, self.action_perform)
+        return self.app.push_screen(PaletteDialog(self.commands(), perform))
+
+    def _open_help(self) -> object:
+        from tui.console.screens.help import HelpDialog
+
+        return self.app.push_screen(HelpDialog())
+
+    def _open_run_picker(self) -> object:
+        from tui.console.screens.run_picker import RunPickerDialog
+
+        return self.app.push_screen(RunPickerDialog(self.console_app.open_run))
 
     def _cycle(self, direction: int) -> None:
-        names = sorted(self.panes, key=lambda name: self.panes[name].key)
-        self.show(names[(names.index(self.active.id or "") + direction) % len(names)])
+        panes = sorted(self.panes.values(), key=lambda pane: pane.show_action.key)
+        self.show(panes[(panes.index(self.active) + direction) % len(panes)].pane_id)
 
     def _toggle_zoom(self) -> None:
         self.zoomed = not self.zoomed
@@ -226,8 +244,8 @@ class Board(Screen[None], inherit_bindings=False):
     def _copy(self) -> None:
         from tui.console import clipboard
 
-        if not (text := self.active.copy_text()):
-            tell(self, "There is nothing to copy here.")
+        if not (text := self.active.safe_copy_text()):
+            notify(self, "There is nothing to copy here.")
             return
         send = partial(self.call_later, self.app.copy_to_clipboard)
-        in_background(self, partial(clipboard.copy, text, send), partial(tell, self))
+        in_background(self, partial(clipboard.copy, text, send), partial(notify, self))

@@ -1,1 +1,0 @@
-"""The full screens: a run, the form before one, `top` and `view`."""
