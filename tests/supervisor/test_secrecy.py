@@ -14,7 +14,7 @@ import pytest
 from tests.rig import require
 from tests.rig.cli import detach, folder, status, stoker, wait_for_end
 from tui.base.secrets import Masker, is_secret, mask
-from tui.supervisor.logbook import Logbook
+from tui.supervisor.log_writer import LogWriter
 
 SHELL = {"https_proxy": "http://amy:pr0xy%40pass@127.0.0.1:9", "HF_TOKEN": "hf_sh3lltoken"}
 CONFIG = """
@@ -72,7 +72,7 @@ def test_a_password_that_is_one_of_stokers_words(tmp_path):
 
 
 def test_a_secret_cut_between_chunks(tmp_path):
-    log = Logbook(tmp_path / "log", Masker(SHELL))
+    log = LogWriter(tmp_path / "log", Masker(SHELL))
     for byte in b"token hf_sh3lltoken, password pr0xy@pass\n":
         log.output(bytes([byte]))
     assert (tmp_path / "log").read_text() == "token ***, password ***\n"

@@ -1,4 +1,4 @@
-"""Liveness is a held lock, so it is true after a kill, a reboot or a reused PID."""
+"""A process shows that it is alive by holding a lock. Unlike a PID, a lock is never stale."""
 
 import fcntl
 import os
@@ -6,8 +6,9 @@ import struct
 import time
 from pathlib import Path
 
-# `is_held` takes the lock for an instant, and a supervisor lets go just after its last event.
-_PATIENCE_S = 1.0
+# A lock can look taken for a moment: `is_held` takes it briefly, and a supervisor releases it just
+# after its last event.
+_ACQUIRE_TIMEOUT_S = 1.0
 # Any offset that no other program would lock.
 _TREE_BYTE = 0x570CE4
 _FLOCK = struct.Struct("hhqqi4x")
@@ -16,7 +17,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 def acquire(path: Path) -> int | None:
     """A descriptor that holds the lock, or None when someone else does."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _ACQUIRE_TIMEOUT_S
     while True:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -37,6 +38,12 @@ def is_held(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def has_write_lock(descriptor: int) -> bool:
+    """Whether another process holds a `lockf` write lock on the file."""
+    question = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))[0] == fcntl.F_WRLCK)
 
 
 def claim_tree(folder: str) -> int | None:

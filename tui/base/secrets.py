@@ -10,7 +10,8 @@ MASK = "***"
 # Shorter values are too likely to be ordinary words of a log. Inside an address they are
 # masked all the same.
 _SHORTEST_BARE_SECRET = 6
-# A token may stand in an address where a user's name does. A name is in half the paths of a log.
+# An address may have a token in place of a user name. A short name is not masked elsewhere, since
+# it is in many paths.
 _SHORTEST_TOKEN_AS_USER = 20
 
 _WORDS = (
@@ -49,8 +50,8 @@ _TYPED = re.compile(
 )
 _SWITCHES = frozenset({"on", "off", "true", "false", "yes", "no", "0", "1"})
 
-# Is given a secret, and returns what to put in its place.
-StandIn = Callable[[str], str]
+# It is given a secret, and returns what to put in its place.
+Replacer = Callable[[str], str]
 
 
 def _userinfo(name: str, value: str) -> str | None:
@@ -88,34 +89,34 @@ def _is_a_value(typed: str) -> bool:
     return bool(typed) and typed != MASK and typed.lower() not in _SWITCHES
 
 
-def replace_in_text(text: str, stand_in: StandIn) -> str:
-    """Replace the secrets that are known by their place: `TOKEN=x`, `--token x`, `http://x@`."""
+def replace_in_text(text: str, replacer: Replacer) -> str:
+    """Replace the secrets that their context gives away: `TOKEN=x`, `--token x`, `http://x@`."""
 
     def replace(found: re.Match[str]) -> str:
         quote, value = found["quote"] or "", found["quoted"] or found["bare"]
-        return f"{found['lead']}{quote}{stand_in(value)}{quote}" if _is_a_value(value) else found[0]
+        return f"{found['lead']}{quote}{replacer(value)}{quote}" if _is_a_value(value) else found[0]
 
-    text = _URL_USERINFO.sub(lambda login: MASK if login[0] == MASK else stand_in(login[0]), text)
+    text = _URL_USERINFO.sub(lambda login: MASK if login[0] == MASK else replacer(login[0]), text)
     return _TYPED.sub(replace, text)
 
 
-def replace_in_words(words: Iterable[str], stand_in: StandIn) -> list[str]:
+def replace_in_words(words: Iterable[str], replacer: Replacer) -> list[str]:
     """The same for a command's arguments, where a secret may hold any character."""
     replaced, previous = [], ""
     for word in words:
         assigned = None if _SCRIPT_OPTION.fullmatch(previous) else _ASSIGNMENT_WORD.fullmatch(word)
         if _OPTION_WORD.fullmatch(previous) and not word.startswith("--") and _is_a_value(word):
-            replaced.append(stand_in(word))
+            replaced.append(replacer(word))
         elif assigned and _is_a_value(assigned[2]):
-            replaced.append(assigned[1] + stand_in(assigned[2]))
+            replaced.append(assigned[1] + replacer(assigned[2]))
         else:
-            replaced.append(replace_in_text(word, stand_in))
+            replaced.append(replace_in_text(word, replacer))
         previous = word
     return replaced
 
 
 def typed_secrets(commands: Iterable[Iterable[str]], texts: Iterable[str] = ()) -> list[str]:
-    """Those of the secrets known by their place that can be looked for in any other place."""
+    """The secrets that are typed in commands and texts, if long enough to mask everywhere."""
     found: set[str] = set()
 
     def keep(secret: str) -> str:
@@ -134,7 +135,7 @@ def _replacement(secret: str) -> str:
 
 
 class Masker:
-    """Masks the credentials of one environment, the `typed` ones, and those known by place."""
+    """Masks the credentials of one environment, the `typed` ones, and any `TOKEN=x`."""
 
     def __init__(self, environment: Mapping[str, str], typed: Iterable[str] = ()) -> None:
         self._secrets = sorted({*secret_values(environment), *typed}, key=len, reverse=True)

@@ -36,7 +36,7 @@ def attach(
     from tui.cli.watch import watch
     from tui.runs.catalog import find_run
 
-    watch(find_run(run), plain=plain, owns=False, readonly=readonly)
+    watch(find_run(run), plain=plain, stops_on_interrupt=False, readonly=readonly)
 
 
 def shell(run: RunName = None) -> None:

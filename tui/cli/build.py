@@ -1,16 +1,14 @@
 """The commands that start a run."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from tui.cli.options import Detach, Plain, with_flags_alone, with_settings
 from tui.cli.output import say
 from tui.cli.smoke import Device, Ranks, with_smoke_flags
-
-if TYPE_CHECKING:
-    from tui.config.settings import Settings
-    from tui.model.plan import Plan
+from tui.config.settings import Settings
+from tui.model.plan import Plan
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would run, and run nothing.")]
 Fresh = Annotated[bool, Option("--fresh", help="First remove what earlier builds made.")]
@@ -25,8 +23,8 @@ Origin = Annotated[
 
 
 def start_and_watch(
-    settings: "Settings",
-    plan: "Plan",
+    settings: Settings,
+    plan: Plan,
     *,
     plain: bool = False,
     detach: bool = False,
@@ -44,12 +42,12 @@ def start_and_watch(
     if detach:
         say(started.id)
     else:
-        watch(started, plain=plain, owns=True)
+        watch(started, plain=plain, stops_on_interrupt=True)
 
 
 @with_settings
 def build(
-    settings: "Settings",
+    settings: Settings,
     origin: Origin = None,
     install: Annotated[
         bool, Option("--install", help="After the test, install the wheel into your environment.")
@@ -76,7 +74,7 @@ def build(
 
 @with_settings
 def run(
-    settings: "Settings",
+    settings: Settings,
     command: Annotated[
         list[str] | None, Argument(metavar="-- COMMAND...", show_default=False)
     ] = None,
@@ -97,7 +95,7 @@ def run(
 
 @with_flags_alone
 def demo(
-    settings: "Settings", dry_run: DryRun = False, plain: Plain = False, detach: Detach = False
+    settings: Settings, dry_run: DryRun = False, plain: Plain = False, detach: Detach = False
 ) -> None:
     """Take a bundled project through every stage, with no Docker, GPU or config."""
     from msgspec.structs import replace

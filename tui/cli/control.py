@@ -26,12 +26,12 @@ def pause(run: RunName = None) -> None:
 
 
 def resume(run: RunName = None) -> None:
-    """Go on after `pause` or `drain`."""
+    """Continue after `pause` or `drain`."""
     _send(run, "resume")
 
 
 def drain(run: RunName = None) -> None:
-    """Give RAM back: finish the running jobs, and start none until `resume`."""
+    """Free RAM: finish the running jobs, and start none until `resume`."""
     _send(run, "drain")
 
 
@@ -46,7 +46,7 @@ def memory(size: Annotated[str, Argument(metavar="SIZE|auto")], run: RunName = N
 
 
 def governor(switch: Annotated[str, Argument(metavar="on|off")], run: RunName = None) -> None:
-    """Switch the memory governor of a live run. The job limit holds either way."""
+    """Switch the memory governor of a live run. The job limit applies either way."""
     _send(run, "governor", switch)
 
 
@@ -67,7 +67,7 @@ def retry(
     jobs: Annotated[str | None, Option(metavar="N|auto", help="A new job limit.")] = None,
     memory: Annotated[str | None, Option(metavar="SIZE", help="A new memory budget.")] = None,
     skip_check: Annotated[
-        list[str] | None, Option(metavar="ID", help="Go on although this check fails.")
+        list[str] | None, Option(metavar="ID", help="Continue even if this check fails.")
     ] = None,
     options: Annotated[
         list[str] | None,
@@ -115,4 +115,4 @@ def retry(
     if detach:
         say(found.id)
     else:
-        watch(found, plain=plain, owns=True, offset=offset)
+        watch(found, plain=plain, stops_on_interrupt=True, offset=offset)

@@ -1,18 +1,15 @@
 """`stoker init`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tui.base.errors import StokerError, UsageError
 from tui.cli.options import with_flags_alone
 from tui.cli.output import say
-
-if TYPE_CHECKING:
-    from tui.config.settings import Settings
+from tui.config.settings import Settings
 
 
 @with_flags_alone
-def init(settings: "Settings") -> None:
+def init(settings: Settings) -> None:
     """Write a commented stoker.toml for the checkout, with the flags given set in it."""
     from tui.config.load import load_settings
     from tui.recipes.starter import starter_config
@@ -34,4 +31,4 @@ def init(settings: "Settings") -> None:
     except OSError:
         target.unlink()
         raise
-    say(f"Wrote {target}. `stoker build --dry-run` shows what it comes to.")
+    say(f"Wrote {target}. `stoker build --dry-run` shows what it would run.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tui.base.errors import UsageError
+from tui.base.text import one_line
 from tui.cli.options import Json
 from tui.cli.output import print_json, say
 
@@ -47,7 +48,7 @@ def inspect(
         judged = {"verdict": verdict, "reasons": reasons, "environment": machine}
         print_json(asdict(inspection.contents) | judged)
         return
-    say(_one_line(inspection.contents.name))
+    say(one_line(inspection.contents.name))
     _print_rows(_describe(inspection.contents))
     say(f"\nRuns here, with {machine.executable}: {_VERDICTS[verdict]}")
     _print_rows([(reason.status, f"It {reason.detail}.") for reason in reasons])
@@ -92,9 +93,4 @@ def _describe(contents: "Contents") -> list[tuple[str, str]]:
 def _print_rows(rows: list[tuple[str, str]]) -> None:
     width = max((len(label) for label, _ in rows), default=0)
     for label, text in rows:
-        say(indent(f"{label:{width}}  {_one_line(text)}", "  "))
-
-
-def _one_line(text: str) -> str:
-    """A line break in a name from the file could otherwise pass for a line of this report."""
-    return " ".join(text.split())
+        say(indent(f"{label:{width}}  {one_line(text)}", "  "))

@@ -25,7 +25,7 @@ RunName = Annotated[
     str | None,
     Argument(
         metavar="[RUN]",
-        help="A run's id, or either end of it. By default, this folder's latest run.",
+        help="A run's id, or its first or last characters. By default, this folder's latest run.",
         show_default=False,
         autocompletion=_complete_run,
     ),

@@ -115,11 +115,11 @@ def _follow(run: "RunFolder", offset: int, *, json: bool, plain: bool, detach: b
     if detach:
         say(run.id)
     elif not json:
-        watch(run, plain=plain, owns=True, offset=offset)
+        watch(run, plain=plain, stops_on_interrupt=True, offset=offset)
     else:
         try:
             with redirect_stdout(sys.stderr):
-                watch(run, plain=True, owns=True, offset=offset)
+                watch(run, plain=True, stops_on_interrupt=True, offset=offset)
         except Exit:
             _print_result(run)
             raise

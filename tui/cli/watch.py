@@ -22,36 +22,41 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 
 def watch(
-    run: RunFolder, *, plain: bool, owns: bool, offset: int = 0, readonly: bool = False
+    run: RunFolder,
+    *,
+    plain: bool,
+    stops_on_interrupt: bool,
+    offset: int = 0,
+    readonly: bool = False,
 ) -> None:
-    """Exit as the run did. Ctrl-C in plain lines stops a run that this command `owns`."""
+    """Show the run, then exit as it did. `stops_on_interrupt` is for Ctrl-C in plain lines."""
     if plain or not has_terminal():
-        _follow_or_interrupt(run, offset, owns)
+        _follow_or_interrupt(run, offset, stops_on_interrupt)
     else:
         from tui.console import open_console
 
         open_console(run=run, readonly=readonly)
     state = run.state()
     if state.is_live:
-        say(f"Run {run.id} goes on. Come back with: stoker attach {run.id}")
+        say(f"Run {run.id} is still running. Watch it with: stoker attach {run.id}")
         return
     print_outcome(run, state, error=state.state != "succeeded")
     if state.state != "succeeded":
         raise Exit(1)
 
 
-def _follow_or_interrupt(run: RunFolder, offset: int, owns: bool) -> None:
+def _follow_or_interrupt(run: RunFolder, offset: int, stops_on_interrupt: bool) -> None:
     try:
         follow_log(run, offset, sys.stdout.buffer)
     except KeyboardInterrupt:
-        if owns and run.is_live():
+        if stops_on_interrupt and run.is_live():
             stop_and_wait(run)
             then = run.plan().loses_work or f"`stoker retry {run.id}` continues the run."
             say(f"\nStopped. {then}", error=True)
         raise Exit(_INTERRUPTED) from None
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        say(f"Run {run.id} goes on. Come back with: stoker attach {run.id}", error=True)
+        say(f"Run {run.id} is still running. Watch it with: stoker attach {run.id}", error=True)
         raise Exit(1) from None
 
 

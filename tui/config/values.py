@@ -12,7 +12,7 @@ _LARGEST_SIZE = 1 << 50
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])i?)?(b?)", re.IGNORECASE | re.ASCII)
 _GPU = re.compile(r"\d+|(gpu|mig)-[0-9a-f-]+", re.IGNORECASE | re.ASCII)
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _text(value: object) -> str:
@@ -128,7 +128,7 @@ def parse_names(value: object) -> list[str]:
 
 def parse_variables(value: object) -> object:
     for name, content in value.items() if isinstance(value, dict) else ():
-        if not _VARIABLE.fullmatch(name) or "\0" in str(content):
+        if not VARIABLE_NAME.fullmatch(name) or "\0" in str(content):
             raise ValueError(f"`{name}` cannot be an environment variable")
         if pasted_option(str(content)):
             raise ValueError(f"`{name}` holds an option that no tool would know")

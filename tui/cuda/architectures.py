@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-Capability = tuple[int, int]
+from tui.cuda.contents import Capability
 
 # Such as `80`, `8.0`, `sm_90a`, `compute_90`, `9.0+PTX`, `90-real` and Paddle's `8.6(8.0)`.
 _NUMBERED = re.compile(

@@ -15,7 +15,7 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from elftools.elf.sections import Section
 
 from tui.cuda.fatbin import FATBIN_START, GpuCode
-from tui.cuda.streams import Damaged, copy_of, read_at, size_of
+from tui.cuda.streams import DamagedFileError, copy_of, read_at, size_of
 
 ELF_START = b"\x7fELF"
 _ARCHIVE_START = b"!<arch>\n"
@@ -72,14 +72,14 @@ def is_runnable(path: str, head: bytes) -> bool:
 
 
 def read_binary(file: IO[bytes], path: str, *, gpu_code: bool = True) -> Binary | None:
-    """None for a file of another kind. Raises `Damaged`."""
+    """None for a file of another kind. Raises `DamagedFileError`."""
     size = size_of(file)
     head = read_at(file, 0, min(size, 8))
     if head.startswith(ELF_START):
         try:
             return _read_elf(file, path, gpu_code)
         except (ELFError, ConstructError, struct.error, ValueError, OverflowError) as error:
-            raise Damaged(f"its ELF structure is not valid ({error})") from None
+            raise DamagedFileError(f"its ELF structure is not valid ({error})") from None
     if head == _ARCHIVE_START:
         return _read_archive(file, path)
     if head == FATBIN_START:
@@ -96,7 +96,7 @@ def read_binary(file: IO[bytes], path: str, *, gpu_code: bool = True) -> Binary 
 def _read_elf(file: IO[bytes], path: str, gpu_code: bool) -> Binary | None:
     elf, size = ELFFile(file), size_of(file)
     if elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
-        raise Damaged("it ends too soon")
+        raise DamagedFileError("it ends too soon")
     if elf["e_machine"] == "EM_CUDA":
         cubin = Binary(path, "cubin")
         cubin.code.add_cubin(read_at(file, 0, size))
@@ -104,7 +104,7 @@ def _read_elf(file: IO[bytes], path: str, gpu_code: bool) -> Binary | None:
     if elf["e_type"] not in ("ET_REL", "ET_DYN", "ET_EXEC") or elf["e_machine"] == "EM_AMDGPU":
         return None
     if not elf.num_sections():
-        raise Damaged("it has no section table")
+        raise DamagedFileError("it has no section table")
     machine = str(elf["e_machine"])
     binary = Binary(path, "object", _MACHINES.get(machine, machine.removeprefix("EM_").lower()))
     binary.code.relocatable = elf["e_type"] == "ET_REL"
@@ -112,7 +112,7 @@ def _read_elf(file: IO[bytes], path: str, gpu_code: bool) -> Binary | None:
         if section["sh_type"] in ("SHT_NOBITS", "SHT_NULL"):
             continue
         if section["sh_offset"] + section["sh_size"] > size:
-            raise Damaged("it ends too soon")
+            raise DamagedFileError("it ends too soon")
         _read_linking(binary, elf, section)
         if gpu_code:
             _read_gpu_code(binary, file, section)
@@ -182,7 +182,7 @@ def _archive_members(file: IO[bytes]) -> Iterator[int]:
     while offset < end:
         digits, mark = _ARCHIVE_HEADER.unpack(read_at(file, offset, _ARCHIVE_HEADER.size))
         if mark != b"`\n" or not digits.strip().isdigit():
-            raise Damaged("the header of a member is not valid")
+            raise DamagedFileError("the header of a member is not valid")
         size = int(digits)
         yield size
         offset += _ARCHIVE_HEADER.size + size + size % 2

@@ -11,10 +11,11 @@ from packaging.utils import canonicalize_name
 from tui import inside
 from tui.base import host
 from tui.base.errors import UsageError
+from tui.base.text import last_line
 from tui.cuda.binary import Binary, read_binary
 from tui.cuda.fit import Machine
 from tui.cuda.frameworks import FRAMEWORKS, own_version
-from tui.cuda.streams import Damaged
+from tui.cuda.streams import DamagedFileError
 from tui.inside.ladder.protocol import RECORD_PREFIX
 from tui.inside.ladder.variant import cuda_in_files
 
@@ -25,8 +26,7 @@ def survey_python(python: str) -> Machine:
     for line in answer.stdout.splitlines():
         if line.startswith(RECORD_PREFIX):
             return msgspec.json.decode(line.removeprefix(RECORD_PREFIX), type=Machine)
-    said = answer.stderr.strip().rpartition("\n")[2]
-    raise UsageError(f"{python} did not run as Python 3.6 or newer.", said)
+    raise UsageError(f"{python} did not run as Python 3.6 or newer.", last_line(answer.stderr))
 
 
 class Environment:
@@ -71,7 +71,7 @@ class Environment:
                 return None
             with open(path, "rb") as file:
                 binary = read_binary(file, path, gpu_code=False)
-        except (OSError, Damaged):
+        except (OSError, DamagedFileError):
             return None
         return binary if binary and binary.machine == self.machine.machine else None
 

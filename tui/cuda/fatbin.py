@@ -14,7 +14,7 @@ import lz4.block
 import zstandard
 
 from tui.cuda.contents import is_ptx, newest
-from tui.cuda.streams import Damaged, find_all, read_at
+from tui.cuda.streams import DamagedFileError, find_all, read_at
 
 # The magic number, the format's version and the size of this header.
 FATBIN_START = struct.pack("<IHH", 0xBA55ED50, 1, 16)
@@ -88,7 +88,7 @@ class GpuCode:
             if head == FATBIN_START:
                 start = self._add_fatbin(file, start, end)
             elif head[0]:
-                raise Damaged("a fatbin has an unknown header")
+                raise DamagedFileError("a fatbin has an unknown header")
             else:
                 start += len(head) - len(head.lstrip(b"\0"))
 
@@ -97,7 +97,7 @@ class GpuCode:
         for offset in find_all(file, FATBIN_START, start, end):
             try:
                 self._add_fatbin(file, offset, end)
-            except Damaged:
+            except DamagedFileError:
                 continue
 
     def add_cubin(self, cubin: bytes) -> None:
@@ -129,7 +129,7 @@ class GpuCode:
         """Returns the offset of its end."""
         end = start + _FATBIN.size + int(_FATBIN.unpack(read_at(file, start, _FATBIN.size))[0])
         if end > limit:
-            raise Damaged("a fatbin is cut short")
+            raise DamagedFileError("a fatbin is cut short")
         for image in list(_images(file, start + _FATBIN.size, end)):
             if image.kind not in _PREFIXES:
                 continue
@@ -163,7 +163,7 @@ def _images(file: IO[bytes], offset: int, end: int) -> Iterator[Image]:
         image = Image._make((*_IMAGE.unpack(read_at(file, offset, _IMAGE.size)), offset))
         offset += image.header_size + image.padded_size
         if image.header_size < _IMAGE.size or offset > end:
-            raise Damaged("an image does not fit in its fatbin")
+            raise DamagedFileError("an image does not fit in its fatbin")
         yield image
 
 
@@ -179,7 +179,9 @@ def _unpack(file: IO[bytes], image: Image) -> bytes | None:
         if image.flags & _LZ4:
             return bytes(lz4.block.decompress(compressed, image.unpacked_size))
     except (zstandard.ZstdError, lz4.block.LZ4BlockError):
-        raise Damaged(f"its code for {image.architecture} cannot be decompressed") from None
+        raise DamagedFileError(
+            f"its code for {image.architecture} cannot be decompressed"
+        ) from None
     return payload
 
 

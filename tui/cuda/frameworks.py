@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from tui.cuda.contents import Framework
 
 
-class Known(NamedTuple):
+class FrameworkTraits(NamedTuple):
     # Its key in a build's `built_with` table.
     title: str
     distributions: tuple[str, ...]
@@ -26,7 +26,7 @@ class Known(NamedTuple):
 
 
 FRAMEWORKS = {
-    "torch": Known(
+    "torch": FrameworkTraits(
         "PyTorch",
         ("torch",),
         re.compile(r"lib(c10|torch)(_cpu|_cuda|_python)?\.so"),
@@ -35,7 +35,7 @@ FRAMEWORKS = {
         "libc10.so",
         "torch/version.py",
     ),
-    "paddle": Known(
+    "paddle": FrameworkTraits(
         "Paddle",
         ("paddlepaddle", "paddlepaddle-gpu"),
         re.compile(r"lib(paddle|phi|phi_core|phi_gpu)\.so"),
@@ -44,7 +44,7 @@ FRAMEWORKS = {
         "libpaddle.so",
         "paddle/version/__init__.py",
     ),
-    "tensorflow": Known(
+    "tensorflow": FrameworkTraits(
         "TensorFlow",
         ("tensorflow", "tensorflow-cpu", "tensorflow-gpu"),
         re.compile(r"libtensorflow_(framework|cc)\.so(\.\d+)?"),

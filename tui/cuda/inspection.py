@@ -10,7 +10,7 @@ from tui.base.errors import UsageError
 from tui.cuda.binary import Binary, read_binary
 from tui.cuda.contents import Contents, Framework, GpuFile, in_order, newest
 from tui.cuda.frameworks import FRAMEWORKS, cuda_in_name, needed_framework
-from tui.cuda.streams import Damaged
+from tui.cuda.streams import DamagedFileError
 from tui.cuda.wheel import ZIP_START, Wheel, read_wheel, recorded_tools
 from tui.inside.ladder.variant import CPU_ONLY
 
@@ -107,7 +107,7 @@ def _read(path: Path) -> tuple[str, Wheel]:
                     return "wheel", wheel
             elif binary := read_binary(file, path.name):
                 return binary.kind, Wheel(binaries=[binary])
-    except Damaged as damage:
+    except DamagedFileError as damage:
         cause = f"{path} is truncated or corrupt: {damage}."
         raise UsageError(cause, "Download or build it again.") from None
     except OSError as error:

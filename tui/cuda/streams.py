@@ -12,7 +12,7 @@ BLOCK_BYTES = 4 << 20
 _IN_MEMORY_BYTES = 16 << 20
 
 
-class Damaged(Exception):
+class DamagedFileError(Exception):
     """The file is truncated or corrupt. The message says how, as a clause."""
 
 
@@ -22,7 +22,7 @@ def size_of(file: IO[bytes]) -> int:
 
 def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     if offset + size > size_of(file):
-        raise Damaged("it ends too soon")
+        raise DamagedFileError("it ends too soon")
     file.seek(offset)
     return file.read(size)
 
@@ -43,7 +43,7 @@ def copy_of(source: IO[bytes], size: int) -> Iterator[IO[bytes]]:
         while size:
             block = source.read(min(size, BLOCK_BYTES))
             if not block:
-                raise Damaged("it ends too soon")
+                raise DamagedFileError("it ends too soon")
             size -= copy.write(block)
         yield copy
 

@@ -16,7 +16,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from tui.cuda.binary import Binary, is_runnable, read_binary
 from tui.cuda.contents import Framework
 from tui.cuda.frameworks import included_framework
-from tui.cuda.streams import BLOCK_BYTES, Damaged, copy_of, sha256_of
+from tui.cuda.streams import BLOCK_BYTES, DamagedFileError, copy_of, sha256_of
 from tui.inside.ladder.variant import cuda_in_files
 
 ZIP_START = b"PK"
@@ -37,18 +37,18 @@ class Wheel:
     binaries: list[Binary] = field(default_factory=list)
 
 
-class _Record(msgspec.Struct):
+class _WheelRecord(msgspec.Struct):
     sha256: str
     built_with: dict[str, str] = {}
 
 
 def read_wheel(path: Path) -> Wheel | None:
-    """None for a zip archive that is not a wheel. Raises `Damaged`."""
+    """None for a zip archive that is not a wheel. Raises `DamagedFileError`."""
     try:
         with zipfile.ZipFile(path) as archive:
             return _read(archive, path.name)
     except _ZIP_ERRORS as error:
-        raise Damaged(f"it cannot be unzipped ({error})") from None
+        raise DamagedFileError(f"it cannot be unzipped ({error})") from None
 
 
 def recorded_tools(wheel: Path) -> dict[str, str]:
@@ -57,7 +57,7 @@ def recorded_tools(wheel: Path) -> dict[str, str]:
     if not path.is_file():
         return {}
     try:
-        record = msgspec.json.decode(path.read_bytes(), type=_Record)
+        record = msgspec.json.decode(path.read_bytes(), type=_WheelRecord)
     except (OSError, UnicodeError, msgspec.DecodeError):
         return {}
     return record.built_with if record.built_with and record.sha256 == sha256_of(wheel) else {}
@@ -116,7 +116,7 @@ def _binaries(archive: zipfile.ZipFile) -> Iterator[Binary]:
             try:
                 with copy_of(member, info.file_size) as copy:
                     binary = read_binary(copy, info.filename)
-            except Damaged as damage:
-                raise Damaged(f"{damage}, in {info.filename}") from None
+            except DamagedFileError as damage:
+                raise DamagedFileError(f"{damage}, in {info.filename}") from None
         if binary and binary.kind != "object":
             yield binary

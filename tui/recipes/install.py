@@ -72,7 +72,7 @@ def _apt_step(title: str, present: str, packages: Sequence[str]) -> Step:
         "  export DEBIAN_FRONTEND=noninteractive",
         "  apt-get update -qq || true",
         f"  apt-get install -y --no-install-recommends {shlex.join(packages)} ||",
-        "    echo 'Going on with the packages that the image has.'",
+        "    echo 'Continuing with the packages that the image has.'",
         "fi",
         as_root=True,
     )
@@ -86,7 +86,7 @@ def packages_step(packages: Sequence[str]) -> Step:
 def pip_step(python: str) -> Step:
     """For an image with no Python, or a bare one. `python` is a shell word."""
     present = f"{python} -I -c 'import ensurepip' || {python} -I -c 'import pip'"
-    return _apt_step("See that Python has pip", present, ["python3-venv", "python3-dev"])
+    return _apt_step("Make sure that Python has pip", present, ["python3-venv", "python3-dev"])
 
 
 def requirements_step(
@@ -144,7 +144,7 @@ def user_install_steps(python: str, extras: str, beside: Sequence[str]) -> tuple
     target = f"python=$({python} -I -c 'import sys; print(sys.executable)')"
     check = _step(
         "setup",
-        "See that the wheel can be installed into your environment",
+        "Check that the wheel can be installed into your environment",
         target,
         f'"$python" -I -c {shlex.quote(_REQUIRE_WRITABLE)}',
     )

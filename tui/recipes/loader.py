@@ -21,7 +21,7 @@ BUILT_IN = Path(__file__).parent / "builtin"
 class Recipe:
     name: str
     path: Path
-    # With everything that it extends laid beneath it.
+    # Merged with the recipes that it extends.
     content: RecipeFile
 
     @property
@@ -116,7 +116,7 @@ def _with_python_files(
 
 
 def _extend(parent: RecipeFile, own: RecipeFile, *, hides: bool) -> RecipeFile:
-    """What a recipe says outranks its parent's variants too."""
+    """A recipe's own values override its parent's variants too."""
     parent = structs.replace(parent, variants=tuple(without(v, own) for v in parent.variants))
     return overlay(parent if hides else structs.replace(parent, detect=None, priority=None), own)
 

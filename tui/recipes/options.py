@@ -1,4 +1,4 @@
-"""Settles a recipe's options, and lays the variants that apply over it."""
+"""Finds the value of each option of a recipe, and merges in the variants that apply."""
 
 import os
 import re
@@ -57,11 +57,11 @@ class Resolution:
         for variant in recipe.content.variants:
             if self._applies(variant):
                 self._apply(variant)
-        self._settled = {name: self._settle(name, ()) for name in self.content.options}
+        self._resolved = {name: self._resolve(name, ()) for name in self.content.options}
 
     @property
     def options(self) -> dict[str, str]:
-        return {name: value for name, (value, _) in self._settled.items()}
+        return {name: value for name, (value, _) in self._resolved.items()}
 
     @property
     def values(self) -> template.Values:
@@ -75,7 +75,7 @@ class Resolution:
         """The options that are not plain defaults."""
         return [
             Choice(name, value or "unset", reason, f"--set {name}=VALUE")
-            for name, (value, reason) in self._settled.items()
+            for name, (value, reason) in self._resolved.items()
             if reason
         ]
 
@@ -112,7 +112,7 @@ class Resolution:
     def _matches(self, condition: Condition) -> Iterable[bool]:
         for key, patterns in condition.items():
             name = self._names.get(canonical(key))
-            value = self._settle(name, ())[0] if name else self._runtime
+            value = self._resolve(name, ())[0] if name else self._runtime
             yield any(fnmatchcase(value.lower(), pattern.lower()) for pattern in patterns)
 
     def _apply(self, variant: Variant) -> None:
@@ -125,16 +125,16 @@ class Resolution:
             if option.default is not None:
                 self._variant_reasons[self._names[canonical(key)]] = variant.reason or ""
 
-    def _settle(self, name: str, asking: tuple[str, ...]) -> tuple[str, str]:
+    def _resolve(self, name: str, dependents: tuple[str, ...]) -> tuple[str, str]:
         """The value and, unless it is a plain default, the reason for it."""
         if name not in self._known:
-            self._known[name] = self._work_out(name, asking)
+            self._known[name] = self._compute(name, dependents)
         return self._known[name]
 
-    def _work_out(self, name: str, asking: tuple[str, ...]) -> tuple[str, str]:
+    def _compute(self, name: str, dependents: tuple[str, ...]) -> tuple[str, str]:
         option = self.content.options[name]
-        if name in asking or len(asking) > MAX_DEPTH:
-            problem = "itself" if name in asking else f"a chain of over {MAX_DEPTH} options"
+        if name in dependents or len(dependents) > MAX_DEPTH:
+            problem = "itself" if name in dependents else f"a chain of over {MAX_DEPTH} options"
             cause = f"{self._recipe.path}: the default of `{name}` depends on {problem}"
             raise UsageError(cause, "Give one of the options a plain default.")
         if name in self._given:
@@ -148,7 +148,9 @@ class Resolution:
         if reason is None and (read := self._from_file(option)):
             reason = f"the checkout's {option.from_file} says so"
             return checked_value(name, read.strip(), option), reason
-        default = checked_value(name, self._expand(option.default or "", (*asking, name)), option)
+        default = checked_value(
+            name, self._expand(option.default or "", (*dependents, name)), option
+        )
         if option.kind == "python" and default == "python3" and self._runtime == "local":
             active = self._found_before.get(name) or environments.active_python()
             return active or default, "the active environment's" if active else ""
@@ -185,9 +187,9 @@ class Resolution:
             return "", f"{wanted}, and no toolkit of CUDA {torch.cuda[0]} was found"
         return best.home, f"it has CUDA {architectures.dotted(best.version)}, and {wanted}"
 
-    def _expand(self, text: str, asking: tuple[str, ...] = ()) -> str:
+    def _expand(self, text: str, dependents: tuple[str, ...] = ()) -> str:
         values = {
-            key: template.Value(self._settle(self._names[key], asking)[0])
+            key: template.Value(self._resolve(self._names[key], dependents)[0])
             for key in map(canonical, template.placeholders(text))
         }
         return template.as_text(text, values)

@@ -1,4 +1,4 @@
-"""The recipe file's shape. None means "not said", so that one layer can be laid over another."""
+"""The recipe file's shape. None means "not set", so that layers can be merged."""
 
 from typing import Any, Literal, TypeVar
 
@@ -128,7 +128,7 @@ class RecipeFile(Body, frozen=True, kw_only=True):
 
 
 def overlay(base: T, layer: Any) -> T:
-    """Lay `layer` over `base`: tables merge, and lists that are never None grow."""
+    """Merge `layer` into `base`. Tables merge, and lists that default to empty are joined."""
     if isinstance(base, dict):
         names = {canonical(name): name for name in base}
         merged = dict(base)
@@ -147,7 +147,7 @@ def overlay(base: T, layer: Any) -> T:
 
 
 def without(base: Any, layer: Any) -> Any:
-    """`base`, less whatever `layer` says for itself. Lists that grow are kept."""
+    """`base` without the values that `layer` sets. Lists that `overlay` joins are kept."""
     if layer is None:
         return base
     if isinstance(base, dict):

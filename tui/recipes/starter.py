@@ -20,8 +20,8 @@ def starter_config(settings: Settings) -> str:
     plan = make_plan(settings) if settings.recipe or detection else None
     given = _given(settings) | ({"recipe": detection.recipe.name} if detection else {})
     blocks = [
-        "# Stoker's settings for this checkout. Flags win over them.\n"
-        "# `stoker build --dry-run` shows what they come to.\nstoker = 1"
+        "# Stoker's settings for this checkout. Flags override them.\n"
+        "# `stoker build --dry-run` shows what they would run.\nstoker = 1"
     ]
     for row in _shown_settings():
         value = given.get(row.name) or getattr(plan, row.name, None) or row.key.example

@@ -1,4 +1,4 @@
-"""Turns a settled recipe into the commands that the agent runs."""
+"""Turns a resolved recipe into the commands that the agent runs."""
 
 import hashlib
 import os

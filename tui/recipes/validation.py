@@ -8,11 +8,11 @@ from msgspec import Struct, structs
 
 from tui.base.hints import canonical, suggest
 from tui.base.tomlfile import Document, Keys
+from tui.config.values import VARIABLE_NAME
 from tui.recipes import template
 from tui.recipes.recipe import Body, RecipeFile, RecipeStep, StepStage, Variant, overlay
 from tui.recipes.values import problem_with
 
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STAGES: tuple[str, ...] = get_args(StepStage)
 
 
@@ -40,7 +40,7 @@ def _check_names(document: Document, keys: Keys, layer: Body, whole: RecipeFile)
             cause = f"`{name}` is not among the recipe's [options]"
             raise document.error(where, cause, suggest(name, whole.options))
     for name in (*layer.env, *(name for step in layer.steps.values() for name in step.env)):
-        if not _VARIABLE_NAME.fullmatch(name):
+        if not VARIABLE_NAME.fullmatch(name):
             cause = f"`{name}` cannot be a variable's name"
             raise document.error((*keys, "env", name), cause, "Use letters, digits and _.")
 
@@ -71,7 +71,9 @@ def _check_steps(document: Document, keys: Keys, layer: Body, whole: RecipeFile)
             advice = f"Give it one, or name it after one: {', '.join(_STAGES)}."
             raise document.error(where, f"step `{name}` has no `stage`", advice)
         if pasted := template.pasted_in_script(step.run):
-            raise document.error(where, f"step `{name}` would not run as it reads", pasted)
+            raise document.error(
+                where, f"step `{name}` holds a character that a shell does not know", pasted
+            )
         for option in template.unprotected_placeholders(step.run):
             raise document.error(
                 where,

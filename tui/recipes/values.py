@@ -4,9 +4,9 @@ import os
 import shlex
 from collections.abc import Iterable
 
+from tui.base import secrets
 from tui.base.errors import UsageError
 from tui.base.hints import canonical
-from tui.base.secrets import Masker
 from tui.base.text import strip_controls
 from tui.cuda import architectures
 from tui.cuda.tables import load_tables
@@ -22,7 +22,8 @@ _LONGEST_VALUE = 16_000
 def checked_value(name: str, value: str, option: Option) -> str:
     """The value as the project spells it. Raises `UsageError`."""
     if problem := problem_with(value, option):
-        shown = Masker({**os.environ, name: value}).text(strip_controls(value))
+        secrets.register({name: value})
+        shown = secrets.mask(strip_controls(value))
         raise UsageError(f"Option {name} cannot be `{shown[:_LONGEST_SHOWN]}`.", problem)
     if option.kind in _PATH_KINDS:
         return os.path.expanduser(value)

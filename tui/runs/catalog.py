@@ -27,7 +27,7 @@ def _index(folder: str | Path) -> Path:
 
 
 def remember(run: RunFolder, *folders: str) -> None:
-    """Make `run` the latest of these folders. The order is of starting, whatever the clock says."""
+    """Make `run` the latest run of these folders. The order does not depend on the clock."""
     for index in {_index(folder) for folder in folders}:
         paths.private_folder(index.parent)
         with index.open("a") as file:

@@ -39,7 +39,7 @@ class Reply(Struct):
 
 
 def send(run: RunFolder, verb: Verb, value: object = None) -> str:
-    """Have a live run obey, and return its answer. `value` is as a user types it; None is auto."""
+    """Send a command, and return the answer. `value` is as a user types it; None is auto."""
     try:
         parser = _PARSERS.get(verb)
         command = Command(verb, parser(value) if parser and value is not None else None)
@@ -88,14 +88,16 @@ def listen(run: RunFolder) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, obey: Callable[[Command], str]) -> None:
-    """Answer for ever. A client that stalls holds up nobody else."""
+def serve(listener: socket.socket, handle: Callable[[Command], str]) -> None:
+    """Answer commands for ever, each in a thread, so that a stalled client blocks no other."""
 
     def answer(connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError):
             connection.settimeout(_TIMEOUT_S)
             try:
-                reply = Reply(True, obey(msgspec.json.decode(_read_line(connection), type=Command)))
+                reply = Reply(
+                    True, handle(msgspec.json.decode(_read_line(connection), type=Command))
+                )
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 reply = Reply(False, "The Stoker that started this run does not know that command.")
             except StokerError as error:

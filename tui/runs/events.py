@@ -1,4 +1,8 @@
-"""The facts that a run records, one JSON object a line. Fields are only ever added."""
+"""The facts that a run records, one JSON object a line. Fields are only ever added.
+
+An event is stored under its class's name, and a field under its own. To rename one in the code,
+keep the stored name with `tag=` or `field(name=)`. `tests/release` fails if a stored name is lost.
+"""
 
 from typing import Literal
 

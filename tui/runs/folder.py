@@ -84,7 +84,7 @@ class RunFolder:
         return locks.is_held(self.lock_path)
 
     def is_deleted(self) -> bool:
-        """A file server that is away for a moment has deleted nothing."""
+        """Other errors, as from a file server that is down for a moment, do not count."""
         try:
             self.lock_path.stat()
         except OSError as error:
@@ -92,7 +92,7 @@ class RunFolder:
         return False
 
     def request(self) -> Request:
-        """As stored: secrets are named, not given."""
+        """As it is stored, with the name of each secret in place of its value."""
         self._check_format()
         request = _read(self.request_path, Request)
         if request is None:

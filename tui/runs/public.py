@@ -2,14 +2,14 @@
 
 The users need not trust each other. Each summary is one file in a sticky folder that root owns, so
 nobody can replace or remove another's. Its owner is the file's, and it is live while it has a write
-lock, which only that owner can take. Whatever is read is bounded, checked and made harmless.
+lock, which only that owner can take. Whatever is read is bounded,
+checked and stripped of control characters.
 """
 
 import contextlib
 import fcntl
 import os
 import stat
-import struct
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,16 +20,16 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from tui.base import locks
 from tui.base.text import one_line
 from tui.base.users import user_name
 from tui.runs.state import RunState
 
 _PREFIX = "stoker-run-"
 # Every summary is padded to this size, so that one write replaces it.
-_SIZE = 2048
-_MOST_FILES_A_USER = 256
+_SUMMARY_BYTES = 2048
+_MAX_FILES_PER_USER = 256
 _LONGEST_WORD = 48
-_FLOCK = struct.Struct("hhqqi4x")
 
 _Word = Annotated[str, Meta(max_length=_LONGEST_WORD)]
 _Count = Annotated[int, Meta(ge=0, le=1 << 60)]
@@ -61,7 +61,7 @@ class _Publication:
 _published: dict[str, _Publication] = {}
 
 
-def _place() -> Path:
+def _public_folder() -> Path:
     if chosen := os.environ.get("STOKER_PUBLIC"):
         return Path(os.path.expanduser(chosen))
     return Path("/dev/shm" if os.path.isdir("/dev/shm") else "/tmp")
@@ -96,19 +96,21 @@ def publish(state: RunState) -> None:
         if publication is None or not os.fstat(publication.descriptor).st_nlink:
             withdraw(state.id)
             publication = _published[state.id] = _create()
-        os.pwrite(publication.descriptor, msgspec.json.encode(_summary(state)).ljust(_SIZE), 0)
+        os.pwrite(
+            publication.descriptor, msgspec.json.encode(_summary(state)).ljust(_SUMMARY_BYTES), 0
+        )
 
 
 def _create() -> _Publication:
-    place = _place()
-    if not place.exists():
-        place.mkdir(parents=True, exist_ok=True)
-        place.chmod(0o1777)
+    folder = _public_folder()
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o1777)
     for path, owner in _candidates():
         with contextlib.suppress(OSError):
             if owner == os.geteuid() and _read_if_live(path) is None:
                 path.unlink()
-    path = place / f"{_PREFIX}{os.urandom(8).hex()}"
+    path = folder / f"{_PREFIX}{os.urandom(8).hex()}"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         # Locked before others can open it, or their read lock could keep this one out.
@@ -132,7 +134,7 @@ def _candidates() -> Iterator[tuple[Path, int]]:
     """Each file that may be a summary, with its owner. No user can crowd out another."""
     seen: set[int] = set()
     counts: Counter[int] = Counter()
-    with contextlib.suppress(OSError), os.scandir(_place()) as entries:
+    with contextlib.suppress(OSError), os.scandir(_public_folder()) as entries:
         for entry in entries:
             if not entry.name.startswith(_PREFIX):
                 continue
@@ -141,7 +143,7 @@ def _candidates() -> Iterator[tuple[Path, int]]:
                 if stat.S_ISREG(found.st_mode) and found.st_ino not in seen:
                     seen.add(found.st_ino)
                     counts[found.st_uid] += 1
-                    if counts[found.st_uid] <= _MOST_FILES_A_USER:
+                    if counts[found.st_uid] <= _MAX_FILES_PER_USER:
                         yield Path(entry.path), found.st_uid
 
 
@@ -150,16 +152,15 @@ def _read_if_live(path: Path) -> tuple[bytes, int] | None:
     for own in list(_published.values()):
         # Closing any descriptor of a file would drop this process's lock on it.
         if os.path.samestat(os.fstat(own.descriptor), path.lstat()):
-            return os.pread(own.descriptor, _SIZE, 0), os.geteuid()
+            return os.pread(own.descriptor, _SUMMARY_BYTES, 0), os.geteuid()
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         found = os.fstat(descriptor)
         if not stat.S_ISREG(found.st_mode) or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             return None
-        question = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
-        if _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))[0] != fcntl.F_WRLCK:
+        if not locks.has_write_lock(descriptor):
             return None
-        return os.pread(descriptor, _SIZE, 0), found.st_uid
+        return os.pread(descriptor, _SUMMARY_BYTES, 0), found.st_uid
     finally:
         os.close(descriptor)
 

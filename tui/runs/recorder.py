@@ -18,13 +18,13 @@ from tui.runs.state import Live
 T = TypeVar("T", bound=msgspec.Struct)
 
 # These hold paths that must work later, and nothing that a secret could reach.
-_KEPT_AS_THEY_ARE = (events.RunStarted, events.Launched, events.WheelKept)
-# A password may happen to be `docker` or `failed`.
-_OWN_WORDS = frozenset({"event", "stage", "state", "status", "mode", "verdict", "id", "cause"})
+_UNMASKED_EVENTS = (events.RunStarted, events.Launched, events.WheelKept)
+# The values of these keys are never masked, although a password could be `docker` or `failed`.
+_NEVER_MASKED = frozenset({"event", "stage", "state", "status", "mode", "verdict", "id", "cause"})
 
 
 class AppendOnlyFile:
-    """What a full disk refuses is kept, up to a bound, and written when there is room again."""
+    """When the disk is full, data waits in memory, up to a limit, until there is space again."""
 
     MAX_UNWRITTEN_BYTES = 32 << 20
 
@@ -73,7 +73,7 @@ class Recorder:
         return self._file.error
 
     def record(self, event: events.Event) -> None:
-        if not isinstance(event, _KEPT_AS_THEY_ARE):
+        if not isinstance(event, _UNMASKED_EVENTS):
             event = self._masked(event)
         with self._lock:
             event.time, event.elapsed_s = round(time.time(), 3), self.elapsed_s
@@ -106,5 +106,5 @@ class Recorder:
         def mask(text: str) -> str:
             return self._masker.text(text).encode(errors="replace").decode()
 
-        data = map_strings(msgspec.to_builtins(struct), mask, keep=_OWN_WORDS)
+        data = map_strings(msgspec.to_builtins(struct), mask, keep=_NEVER_MASKED)
         return msgspec.convert(data, type(struct))

@@ -21,8 +21,8 @@ from tui.model.plan import Plan
 from tui.runs.events import FORMAT
 
 _REFERENCE = re.compile(r"<secret ([^<>\s]+)>")
-# A password may happen to be `docker`, or a folder's name.
-_OWN_WORDS = frozenset({"runtime", "stage", "source", "gpu_mode", "config_files"})
+# The values of these keys are never masked, although a password could be `docker`.
+_NEVER_MASKED = frozenset({"runtime", "stage", "source", "gpu_mode", "config_files"})
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ def seal(request: Request) -> Request:
         *secret_values(secrets),
         *secrets_in_commands(request.settings, request.plan.commands),
     }
-    # A reference is passed over whole, since a password may be `secret`.
+    # References are matched first, so that a password such as `secret` cannot change one.
     longest_first = map(re.escape, sorted(known, key=len, reverse=True))
     any_known = re.compile("|".join([_REFERENCE.pattern, *longest_first]))
     numbers = itertools.count(1)
@@ -62,14 +62,14 @@ def seal(request: Request) -> Request:
             for name in (key, key.upper().replace("-", "_")):
                 if secrets.get(name) == value:
                     table[key] = f"<secret {name}>"
-    data = map_strings(data, hide, keep=_OWN_WORDS)
+    data = map_strings(data, hide, keep=_NEVER_MASKED)
     for step in data["plan"]["steps"]:
         step["argv"] = replace_in_words(step["argv"], refer)
     return msgspec.convert(data, Request)
 
 
 def unseal(request: Request, secrets: Mapping[str, str]) -> tuple[Request, list[str]]:
-    """Fill in the secrets that are to be had, and name those that are not."""
+    """Put each secret back. Also returns the names of those that `secrets` lacks."""
     missing = set()
 
     def value_of(reference: re.Match[str]) -> str:

@@ -13,33 +13,33 @@ from tui.base.text import format_size
 from tui.config.settings import Settings
 from tui.runtimes.environment import pip_configuration
 from tui.sources import store
-from tui.sources.client import UnreachableError, open_client, reaching
+from tui.sources.client import UnreachableError, network_errors, open_client
 from tui.sources.kinds import ARCHIVE_SUFFIX, Archive, public_url
-from tui.sources.progress import status_line, tell
-from tui.sources.store import Download, Tree
+from tui.sources.progress import report, status_line
+from tui.sources.store import Download, FetchedTree
 from tui.sources.unpack import unpack
 
 _CHUNK_BYTES = 1 << 20
 
 
-def fetch_archive(archive: Archive, settings: Settings) -> Tree:
+def fetch_archive(archive: Archive, settings: Settings) -> FetchedTree:
     link = Link(archive.url)
     if link.is_file:
         kept = _keep_file(link, link.file_path)
-        return Tree(kept.path, f"{link.file_path}#sha256={kept.sha256}")
+        return FetchedTree(kept.path, f"{link.file_path}#sha256={kept.sha256}")
     # The query may choose the file. Only a digest of this text is stored.
     subject = f"{public_url(link.url)}?{link.parsed.query}"
-    earlier = store.recall(subject).get("")
+    earlier = store.load_downloads(subject).get("")
     try:
         with open_client(pip_configuration(settings.env)) as client:
             kept = keep_link(link, client, earlier)
     except UnreachableError as error:
         if not earlier or link.hash_option:
             raise
-        tell(f"{error.cause} The tree of the last download is used.")
+        report(f"{error.cause} The tree of the last download is used.")
         kept = earlier
-    store.remember(subject, kept)
-    return Tree(kept.path, f"{public_url(link.url)}#sha256={kept.sha256}")
+    store.save_download(subject, kept)
+    return FetchedTree(kept.path, f"{public_url(link.url)}#sha256={kept.sha256}")
 
 
 def keep_link(link: Link, client: PyPIClient, earlier: Download | None = None) -> Download:
@@ -56,7 +56,10 @@ def keep_link(link: Link, client: PyPIClient, earlier: Download | None = None) -
         headers["If-None-Match"] = earlier.etag
     elif earlier and earlier.last_modified:
         headers["If-Modified-Since"] = earlier.last_modified
-    with reaching(link.url), client.get_stream(link.url_without_fragment, headers=headers) as reply:
+    with (
+        network_errors(link.url),
+        client.get_stream(link.url_without_fragment, headers=headers) as reply,
+    ):
         if earlier and reply.status_code == 304:
             return earlier
         if reply.status_code != 200:
@@ -64,7 +67,7 @@ def keep_link(link: Link, client: PyPIClient, earlier: Download | None = None) -
                 f"Cannot fetch {public_url(link.url)}: {reply.status_code} {reply.reason_phrase}.",
                 "Check the address, and the login if it needs one.",
             )
-        tell(f"Downloading {public_url(link.url)}")
+        report(f"Downloading {public_url(link.url)}")
         length = reply.headers.get("Content-Length", "")
         total = f" of {format_size(int(length))}" if length.isdecimal() else ""
         with store.draft() as scratch:
@@ -72,7 +75,7 @@ def keep_link(link: Link, client: PyPIClient, earlier: Download | None = None) -
                 # Some servers call a .tar.gz a tar in gzip encoding. Its hash is of the raw bytes.
                 for chunk in reply.iter_raw():
                     file.write(chunk)
-                    show(f"{format_size(file.tell())}{total}")
+                    show(f"{format_size(file.report())}{total}")
             return replace(
                 _keep_file(link, scratch / "archive"),
                 etag=reply.headers.get("ETag", ""),
@@ -119,7 +122,7 @@ def _keep_file(link: Link, file: Path) -> Download:
     sha256 = _verified_sha256(name, file, _promised_hashes(link))
     path = _tree_path(link, sha256)
     if not path.is_dir():
-        tell(f"Unpacking {name} into {path}")
+        report(f"Unpacking {name} into {path}")
         with store.draft() as scratch, status_line() as show:
             store.keep(unpack(file, name, scratch, show), path)
     return Download(folder=path.name, sha256=sha256)

@@ -26,7 +26,7 @@ class UnreachableError(UsageError):
 
 
 @contextlib.contextmanager
-def reaching(url: str) -> Iterator[None]:
+def network_errors(url: str) -> Iterator[None]:
     try:
         yield
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:

@@ -15,8 +15,8 @@ from tui.config.settings import Settings
 from tui.runtimes import git_settings
 from tui.sources import store
 from tui.sources.kinds import Repository
-from tui.sources.progress import status_line, tell
-from tui.sources.store import Tree
+from tui.sources.progress import report, status_line
+from tui.sources.store import FetchedTree
 
 # The commit that Stoker last checked out. Another HEAD is the user's doing.
 _CHECKED_OUT = "refs/stoker/checked-out"
@@ -106,7 +106,7 @@ def with_login(settings: Settings, repository: Repository) -> Settings:
     return replace(settings, git_mirrors=(mirror, *settings.git_mirrors))
 
 
-def fetch_repository(repository: Repository, settings: Settings) -> Tree:
+def fetch_repository(repository: Repository, settings: Settings) -> FetchedTree:
     url, ref = repository.url, repository.ref
     project = re.split(r"[/:]", unquote(url).removesuffix(".git").rstrip("/"))[-1]
     key = store.digest(f"{url.removesuffix('.git')}@{ref or ''}")
@@ -116,7 +116,7 @@ def fetch_repository(repository: Repository, settings: Settings) -> Tree:
     try:
         if not (path / ".git").is_dir():
             with store.draft() as scratch:
-                tell(f"Cloning {url}{f' at {ref}' if ref else ''} into {path}")
+                report(f"Cloning {url}{f' at {ref}' if ref else ''} into {path}")
                 _clone(_Git(scratch / "tree", settings), repository)
                 store.keep(scratch / "tree", path)
         elif branch := git.ask("config", _FOLLOWS):
@@ -128,7 +128,7 @@ def fetch_repository(repository: Repository, settings: Settings) -> Tree:
         ) from None
     if not (commit := git.commit("HEAD")):
         raise StokerError(f"The clone in {path} is damaged.", "Remove it, and build again.")
-    return Tree(path, f"{url}@{commit}")
+    return FetchedTree(path, f"{url}@{commit}")
 
 
 def _tracking(branch: str) -> str:
@@ -166,13 +166,13 @@ def _fetch_commit(git: _Git, commit: str) -> None:
         try:
             git.fetch(commit)
         except _GitError as error:
-            tell(str(error))
+            report(str(error))
 
 
 def _update(git: _Git, branch: str) -> None:
     claim = locks.claim_tree(str(git.folder))
     if claim is None:
-        tell(f"A run is building {git.folder}, so it is not brought up to date.")
+        report(f"A run is building {git.folder}, so it is not brought up to date.")
         return
     try:
         _update_claimed(git, branch)
@@ -187,7 +187,7 @@ def _update_claimed(git: _Git, branch: str) -> None:
         for lock in (*mark.parent.glob("*.lock"), *mark.parent.glob("refs/**/*.lock")):
             lock.unlink()
         if unfinished := mark.read_text():
-            tell(f"Finishing an update of {git.folder} that was interrupted")
+            report(f"Finishing an update of {git.folder} that was interrupted")
             git.check_out(unfinished, "--force")
     mark.write_text("")
     try:
@@ -196,12 +196,12 @@ def _update_claimed(git: _Git, branch: str) -> None:
         if "find remote ref" in str(error):
             mark.unlink()
             raise
-        tell(f"The branch could not be brought up to date, so the kept tree is built:\n{error}")
+        report(f"The branch could not be brought up to date, so the kept tree is built:\n{error}")
     head, newest = git.commit("HEAD"), git.commit(_tracking(branch))
     if head != git.commit(_CHECKED_OUT):
-        tell(f"{git.folder} is at a commit that you chose, so it stays there.")
+        report(f"{git.folder} is at a commit that you chose, so it stays there.")
     elif head != newest:
-        tell(f"Updating {git.folder} from {head[:10]} to {newest[:10]}")
+        report(f"Updating {git.folder} from {head[:10]} to {newest[:10]}")
         mark.write_text(newest)
         try:
             git.check_out(newest)

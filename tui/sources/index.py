@@ -18,10 +18,10 @@ from tui.config.settings import Settings
 from tui.runtimes.environment import pip_configuration
 from tui.sources import store
 from tui.sources.archives import keep_link
-from tui.sources.client import UnreachableError, open_client, reaching
+from tui.sources.client import UnreachableError, network_errors, open_client
 from tui.sources.kinds import ARCHIVE_SUFFIX, public_url
-from tui.sources.progress import tell
-from tui.sources.store import Tree
+from tui.sources.progress import report
+from tui.sources.store import FetchedTree
 
 _DEFAULT_INDEX = "https://pypi.org/simple"
 _FROM_GIT = "Build it from its repository: stoker build URL@REF"
@@ -47,17 +47,17 @@ def _is_pinned(requirement: Requirement) -> bool:
     return any(s.operator in ("==", "===") and "*" not in s.version for s in requirement.specifier)
 
 
-def fetch_requirement(requirement: Requirement, settings: Settings) -> Tree:
+def fetch_requirement(requirement: Requirement, settings: Settings) -> FetchedTree:
     name, pip = canonicalize_name(requirement.name), pip_configuration(settings.env)
     indexes = _indexes(pip, settings.pip_index)
     folders = [_as_url(place) for place in pip.get("find-links", "").split()]
     searched = tuple(map(public_url, (*indexes, *folders)))
-    kept = store.recall(name)
+    kept = store.load_downloads(name)
     matching = requirement.specifier.filter(kept, prereleases=True)
     pinned = max(matching, key=Version, default=None) if _is_pinned(requirement) else None
     if pinned and kept[pinned].indexes == searched:
-        return Tree(kept[pinned].path, f"{name}=={pinned}")
-    tell(f"Looking for the source archive of {requirement}")
+        return FetchedTree(kept[pinned].path, f"{name}=={pinned}")
+    report(f"Looking for the source archive of {requirement}")
     with open_client(pip, [*indexes, *folders]) as client:
         pages = [(f"{index.rstrip('/')}/{name}/", False) for index in indexes]
         pages += [(url, True) for url in folders]
@@ -69,15 +69,17 @@ def fetch_requirement(requirement: Requirement, settings: Settings) -> Tree:
                 raise
             if not pinned:
                 raise failures[0] from None
-            tell(f"{failures[0].cause} The tree that was kept is used.")
-            return Tree(kept[pinned].path, f"{name}=={pinned}")
+            report(f"{failures[0].cause} The tree that was kept is used.")
+            return FetchedTree(kept[pinned].path, f"{name}=={pinned}")
         for failure in failures:
-            tell(failure.cause)
+            report(failure.cause)
         version = str(_version(best))
         download = keep_link(best.link, client)
     # A file on this machine may be replaced, and costs little to look at again.
-    store.remember(name, replace(download, indexes=() if best.link.is_file else searched), version)
-    return Tree(download.path, f"{name}=={version}")
+    store.save_download(
+        name, replace(download, indexes=() if best.link.is_file else searched), version
+    )
+    return FetchedTree(download.path, f"{name}=={version}")
 
 
 def _links(fetcher: Fetcher, page: Link, is_find_links: bool) -> Iterable[Link]:
@@ -111,7 +113,7 @@ def _search(
                 advice = f"Use https, or set PIP_TRUSTED_HOST={page.parsed.hostname}."
                 failures.append(UsageError(f"{shown} is plain http, and not trusted.", advice))
                 continue
-            with reaching(url):
+            with network_errors(url):
                 links = _links(fetcher, page, is_find_links)
                 packages += filter(None, map(evaluator.evaluate_link, links))
         except UnreachableError as error:
@@ -163,7 +165,7 @@ def _choose(
     if best.link.is_yanked:
         reason = best.link.yank_reason
         given = f": {reason}" if reason and isinstance(reason, str) else "."
-        tell(f"{name} {best.version} was yanked from the index{given}")
+        report(f"{name} {best.version} was yanked from the index{given}")
     elif (latest := Version(max(map(_version, releases)).public)) > _version(best):
-        tell(f"{name} {latest} has only wheels, so the older {best.version} is built.")
+        report(f"{name} {latest} has only wheels, so the older {best.version} is built.")
     return best

@@ -10,7 +10,7 @@ from tui.base.secrets import mask
 from tui.base.text import strip_controls
 
 
-def tell(text: str) -> None:
+def report(text: str) -> None:
     print(strip_controls(mask(f"stoker: {text}")), file=sys.stderr, flush=True)
 
 

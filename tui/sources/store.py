@@ -18,7 +18,7 @@ _DRAFT = ".partial-"
 
 
 @dataclass(frozen=True)
-class Tree:
+class FetchedTree:
     path: Path
     # What `Settings.origin` holds.
     origin: str
@@ -86,7 +86,7 @@ def _record(subject: str) -> Path:
     return home() / ".downloads" / f"{digest(subject)[:32]}.json"
 
 
-def recall(subject: str) -> dict[str, Download]:
+def load_downloads(subject: str) -> dict[str, Download]:
     """The downloads of an address or a project whose trees still exist, by version."""
     try:
         known = msgspec.json.decode(_record(subject).read_bytes(), type=dict[str, Download])
@@ -95,7 +95,7 @@ def recall(subject: str) -> dict[str, Download]:
     return {version: download for version, download in known.items() if download.path.is_dir()}
 
 
-def remember(subject: str, download: Download, version: str = "") -> None:
-    known = recall(subject) | {version: download}
+def save_download(subject: str, download: Download, version: str = "") -> None:
+    known = load_downloads(subject) | {version: download}
     paths.private_folder(_record(subject).parent)
     paths.write_atomically(_record(subject), msgspec.json.encode(known))

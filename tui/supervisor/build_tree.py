@@ -21,6 +21,7 @@ from msgspec import Struct
 
 from tui.base import paths
 from tui.base.errors import StokerError, Stopped
+from tui.cuda.fit import some_of
 from tui.model.plan import BuildTree, Stage
 from tui.runs import catalog, events
 from tui.runs.folder import RunFolder
@@ -43,7 +44,7 @@ class _Unfinished(Struct):
     files_before: set[str]
 
 
-class _Record(Struct, kw_only=True):
+class _TreeRecord(Struct, kw_only=True):
     configuration: Configuration | None = None
     made: set[str] = set()
     # The files without which the configure stage has to be repeated.
@@ -51,7 +52,7 @@ class _Record(Struct, kw_only=True):
     unfinished: _Unfinished | None = None
 
 
-class TreeKeeper:
+class BuildTreeTracker:
     def __init__(self, context: RunContext, tree: BuildTree) -> None:
         self._context, self._tree = context, tree
         self._placement = context.runtime.placement
@@ -61,7 +62,7 @@ class TreeKeeper:
         self._record = self._load()
         self._present: set[str] | None = None
 
-    def start_afresh(self) -> None:
+    def clear_all(self) -> None:
         """For `--fresh`. It comes before `setup`, which fills the tree's cache again."""
         self._finish_interrupted()
         cache = f"{self._placement.cache}/{self._tree.cache}"
@@ -71,7 +72,7 @@ class TreeKeeper:
         self._clear(self._record.made | self._stale_files())
         if kept := [path for path in self._files() if self._in_build_folder(path)]:
             self._context.note(f"No build of Stoker's made these, so they stay: {_some(kept)}")
-        self._record = _Record()
+        self._record = _TreeRecord()
         self._save()
 
     def prepare(self, versions: dict[str, str]) -> bool:
@@ -247,11 +248,13 @@ class TreeKeeper:
     def _in_build_folder(self, path: str) -> bool:
         return any(_is_under(path, folder) for folder in self._folders)
 
-    def _load(self) -> _Record:
+    def _load(self) -> _TreeRecord:
         try:
-            return msgspec.convert(json.loads(gzip.decompress(self._path.read_bytes())), _Record)
+            return msgspec.convert(
+                json.loads(gzip.decompress(self._path.read_bytes())), _TreeRecord
+            )
         except (OSError, EOFError, ValueError, zlib.error):
-            return _Record()
+            return _TreeRecord()
 
     def _save(self) -> None:
         # Unlike msgspec, json keeps a file name that is not UTF-8.
@@ -269,8 +272,7 @@ def _escaped(path: str) -> str:
 
 
 def _some(files: Iterable[str]) -> str:
-    names = sorted(files, key=lambda path: (path.count("/"), path))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return some_of(sorted(files, key=lambda path: (path.count("/"), path)))
 
 
 def _last_event_time(unfinished: _Unfinished) -> float:

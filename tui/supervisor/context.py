@@ -1,4 +1,4 @@
-"""The supervisor's hold on one live run: its log, events, runtime, agent and controls."""
+"""What the supervisor has for one live run: its log, events, runtime, agent and controls."""
 
 import threading
 import time
@@ -21,10 +21,10 @@ from tui.runs.folder import RunFolder
 from tui.runs.recorder import Recorder
 from tui.runs.request import Request
 from tui.supervisor.agent.client import AgentClient
-from tui.supervisor.logbook import Logbook
+from tui.supervisor.log_writer import LogWriter
 from tui.supervisor.stop_deadline import CLEANUP_TIMEOUT_S, StopDeadline
 
-# Diagnosis reads English, and a log is wanted as it happens.
+# The diagnosis rules match English messages, and Python must not buffer its output.
 _STEP_DEFAULTS = {"LANGUAGE": "en", "PYTHONUNBUFFERED": "1"}
 
 
@@ -36,7 +36,7 @@ class RunContext:
         self.settings, self.plan = request.settings, request.plan
         self.recorder = Recorder(run, masker())
         self.state = self.recorder.state
-        self.log = Logbook(run.log_path, masker())
+        self.log = LogWriter(run.log_path, masker())
         self.runtime = runtimes.create(self.settings, self.plan, run.id, self.state.placement)
         self.governing = GovernorStatus()
         self.launching: LaunchProgress | None = None
@@ -48,7 +48,7 @@ class RunContext:
         # Set whenever viewers should see something sooner than the next tick.
         self.changed = threading.Event()
         self.on_alert: Callable[[str], None] = lambda text: None
-        self._link: AgentClient | None = None
+        self._agent: AgentClient | None = None
         self._controls_changed = threading.Condition()
         self._findings_lock = threading.RLock()
 
@@ -57,17 +57,20 @@ class RunContext:
         return Path(self.state.wheel.path) if self.state.wheel else None
 
     def start_agent(self) -> None:
-        link = AgentClient(
-            self.runtime, self.path, on_governing=self._see_governing, on_notice=self._see_notice
+        agent = AgentClient(
+            self.runtime,
+            self.path,
+            on_governing=self._on_governor_status,
+            on_notice=self._on_notice,
         )
         with self._controls_changed:
-            self._link = link
-            link.control(self.state.controls)
-        link.start()
+            self._agent = agent
+            agent.control(self.state.controls)
+        agent.start()
 
     def close_agent(self) -> None:
-        if self._link:
-            self._link.close()
+        if self._agent:
+            self._agent.close()
 
     def step_environment(self) -> dict[str, str]:
         return {
@@ -79,17 +82,17 @@ class RunContext:
         }
 
     def run_step(self, step: Step, on_output: Callable[[bytes], bytes] | None = None) -> StepResult:
-        assert self._link, "the launch stage starts the agent"
+        assert self._agent, "the launch stage starts the agent"
         self.wait(0)
         self.note(step.title)
         self.log.begin_step(on_output)
         self.recorder.record(events.StepStarted(title=step.title))
         self.step, self.governing = step, replace(self.governing, attempt_offset=0)
-        # What the user sets wins over what a recipe does.
+        # The user's variables override the recipe's.
         env = {**self.step_environment(), **step.env, **self.settings.env}
         try:
             with self.stop_deadline.within(CLEANUP_TIMEOUT_S):
-                result = self._link.run_step(step, env, self.log.output)
+                result = self._agent.run_step(step, env, self.log.output)
         finally:
             self.log.end_step()
             with self._findings_lock:
@@ -118,19 +121,19 @@ class RunContext:
         if needs_person:
             self.on_alert(text)
 
-    def found(self, findings: Sequence[Finding]) -> None:
+    def set_findings(self, findings: Sequence[Finding]) -> None:
         with self._findings_lock:
             if tuple(findings) != self.state.findings:
                 self.recorder.record(events.Found(findings=tuple(findings)))
 
     def show_live_findings(self, *, with_counts: bool) -> None:
-        """Counts rise with every line, and an event for each would swamp the rest."""
+        """Without `with_counts`, only a new cause is recorded, since counts change very often."""
         with self._findings_lock:
             if self.step is None:
                 return
             findings = self.log.findings()
             if with_counts or _causes(findings) != _causes(self.state.findings):
-                self.found(findings)
+                self.set_findings(findings)
 
     def wait(self, seconds: float) -> None:
         """Sleep, and for as long after that as the run is paused."""
@@ -154,10 +157,10 @@ class RunContext:
                 return
             self.ending = (ending, summary)
             self._controls_changed.notify_all()
-            link = self._link
+            agent = self._agent
         self.stop_deadline.arm()
-        if link:
-            link.stop()
+        if agent:
+            agent.stop()
 
     def handle(self, command: Command) -> str:
         if command.verb == "stop":
@@ -170,14 +173,15 @@ class RunContext:
             if controls != self.state.controls:
                 self.note(answer)
                 self.recorder.record(events.Controlled(controls=controls))
-                if self._link:
-                    self._link.control(controls)
+                if self._agent:
+                    self._agent.control(controls)
                 self._controls_changed.notify_all()
         return answer
 
     def _apply_command(self, command: Command) -> tuple[Controls, str]:
         controls, value = self.state.controls, command.value
-        if value is not None and value < (command.verb != "governor"):
+        smallest = 0 if command.verb == "governor" else 1
+        if value is not None and value < smallest:
             raise StokerError(f"{command.verb} cannot be {value}.")
         match command.verb:
             case "pause":
@@ -200,7 +204,7 @@ class RunContext:
                 return replace(controls, governor=bool(value)), answer
         return replace(controls, mode="run"), "Resumed."
 
-    def _see_governing(self, governing: GovernorStatus) -> None:
+    def _on_governor_status(self, governing: GovernorStatus) -> None:
         if governing.attempt_offset > self.governing.attempt_offset:
             self.log.begin_attempt()
             if self.plan.loses_work:
@@ -208,7 +212,7 @@ class RunContext:
         self.governing = governing
         self.changed.set()
 
-    def _see_notice(self, notice: Notice) -> None:
+    def _on_notice(self, notice: Notice) -> None:
         self.announce(notice.text, needs_person=notice.needs_person)
 
 

@@ -11,12 +11,12 @@ Curve = list[tuple[float, float]]
 # With no earlier build, less than this tells too little.
 _LEAST_PROGRESS = 0.03
 _LEAST_SECONDS = 3.0
-# The share of the last build by which today's pace counts as much as that build's.
+# Once this share of the last build is done, the present pace counts as much as that build's.
 _PACE_WEIGHT = 0.05
 
 
 def curves_of(recorded: Iterable[events.Event]) -> dict[str, Curve]:
-    """For each step that succeeded at its first try, when it reached each progress, less pauses."""
+    """The progress over time of each step that succeeded at its first try. Pauses do not count."""
     curves: dict[str, Curve] = {}
     tried: set[str] = set()
     title, curve, worked_s, last_s, paused = "", [(0.0, 0.0)], 0.0, 0.0, False

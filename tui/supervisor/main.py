@@ -24,8 +24,9 @@ from tui.runs.recorder import Recorder
 from tui.runs.request import Request
 from tui.supervisor.context import RunContext
 from tui.supervisor.detach import CODE_FOLDER
+from tui.supervisor.notify import notify
 from tui.supervisor.stages import StageFailed, failure_of, run_stages
-from tui.supervisor.stop_deadline import CLEANUP_TIMEOUT_S, WORK_S
+from tui.supervisor.stop_deadline import CLEANUP_TIMEOUT_S, WORK_TIMEOUT_S
 from tui.supervisor.ticker import Ticker
 
 # Disk space set aside, so that a run can still say how it ended when its disk is full.
@@ -39,7 +40,7 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
     register_secrets(request.settings, request.plan.commands)
-    # Whoever started the run waits for this parent, and is then no ancestor of the build.
+    # Fork, so that the command that started the run is not an ancestor of the build.
     if os.fork():
         os._exit(0)
     run = RunFolder(Path.cwd())
@@ -57,7 +58,7 @@ def main() -> None:
 
 
 def _fail_unstarted(run: RunFolder, request: Request, error: Exception) -> None:
-    """Without this the run would read as interrupted, and its cause would be lost."""
+    """Record the failure. Otherwise the run would look interrupted, with no cause."""
     with contextlib.closing(Recorder(run, masker())) as recorder:
         recorder.record(events.RunEnded(state="failed", summary=_failure(run, error).summary))
     shutil.rmtree(run.path / CODE_FOLDER, ignore_errors=True)
@@ -69,7 +70,7 @@ def _failure(run: RunFolder, error: Exception, container_state: str = "") -> Sta
     if isinstance(error, StokerError):
         return failure_of(error, container_state)
     if isinstance(error, OSError):
-        return failure_of(StokerError(str(error), "Mend that, then `stoker retry`."))
+        return failure_of(StokerError(str(error), "Fix that, then run `stoker retry`."))
     print(mask(traceback.format_exc()), file=sys.stderr, flush=True)
     crash_log = run.path / "supervisor.log"
     return StageFailed(f"Stoker itself failed: {error!r}\nPlease report {crash_log}.", [])
@@ -94,7 +95,7 @@ def _supervise(context: RunContext) -> None:
     ticker = Ticker(context)
     ticker.start()
     ending, summary = _outcome(context)
-    _let_go(context, succeeded=ending == "succeeded")
+    _clean_up(context, succeeded=ending == "succeeded")
     ticker.close()
     reserve.unlink(missing_ok=True)
     context.note(f"Run {ending}. {summary}")
@@ -105,39 +106,36 @@ def _supervise(context: RunContext) -> None:
 
 def _outcome(context: RunContext) -> tuple[events.Ending, str]:
     failure = StageFailed("", [])
-    with contextlib.suppress(Stopped), context.stop_deadline.within(WORK_S):
+    with contextlib.suppress(Stopped), context.stop_deadline.within(WORK_TIMEOUT_S):
         try:
             return "succeeded", run_stages(context)
         except Exception as error:
-            asks = isinstance(error, StokerError) and context.state.placement and not context.ending
-            failure = _failure(context.run, error, context.runtime.state() if asks else "")
-    # Whatever a step says as it is being ended is no cause.
-    context.found([] if context.ending else failure.findings)
+            has_container = (
+                isinstance(error, StokerError) and context.state.placement and not context.ending
+            )
+            failure = _failure(context.run, error, context.runtime.state() if has_container else "")
+    # Errors that a step prints while it is being stopped are not causes.
+    context.set_findings([] if context.ending else failure.findings)
     return context.ending or ("failed", failure.summary)
 
 
-def _let_go(context: RunContext, *, succeeded: bool) -> None:
-    for chore in (context.close_agent, partial(context.runtime.finish, succeeded)):
+def _clean_up(context: RunContext, *, succeeded: bool) -> None:
+    for action in (context.close_agent, partial(context.runtime.finish, succeeded)):
         with contextlib.suppress(Stopped), context.stop_deadline.within(CLEANUP_TIMEOUT_S):
-            chore()
+            action()
     if context.ending:
-        # What a broken wait was waiting for, such as a probe and the tool that hangs under it.
+        # An interrupted wait may leave processes, such as a probe and a tool that hangs under it.
         adopt_orphans()
         end_all(own_descendants)
 
 
 def _notify(context: RunContext, reason: str) -> None:
-    if context.settings.notify.command or context.settings.notify.webhook:
-        from tui.supervisor.notify import notify
-
-        if problem := notify(context.settings, context.state, reason):
-            print(mask(problem), file=sys.stderr, flush=True)
+    if problem := notify(context.settings, context.state, reason):
+        print(problem, file=sys.stderr, flush=True)
 
 
 def _notify_and_exit(context: RunContext, locks: list[int]) -> None:
-    """The locks go before the notice, whose command may be slow, or start the next run."""
-    if context.settings.notify.command or context.settings.notify.webhook:
-        import tui.supervisor.notify  # noqa: F401
+    """The locks are released first, since the notify command may be slow or start another run."""
     shutil.rmtree(context.path / CODE_FOLDER, ignore_errors=True)
     for lock in locks:
         os.close(lock)

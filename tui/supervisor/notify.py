@@ -6,8 +6,9 @@ import threading
 from urllib.parse import urlsplit
 
 from tui.base import host
-from tui.base.secrets import Masker
+from tui.base.secrets import mask
 from tui.base.text import format_duration, one_line
+from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
 from tui.runs.state import RunState
 
@@ -17,9 +18,9 @@ _LONGEST_VALUE = 2000
 
 def notify(settings: Settings, state: RunState, reason: str) -> str:
     """Returns what went wrong, or nothing. Takes at most `TIMEOUT_S` for each of the two."""
-    masker = Masker({**os.environ, **settings.env})
+    register_secrets(settings)
     values = {
-        name: one_line(masker.text(value))[:_LONGEST_VALUE]
+        name: one_line(mask(value))[:_LONGEST_VALUE]
         for name, value in _values(state, reason).items()
     }
     problems = []
@@ -27,7 +28,7 @@ def notify(settings: Settings, state: RunState, reason: str) -> str:
         problems.append(_run_command(settings.notify.command, values, settings.source))
     if settings.notify.webhook:
         problems.append(_call_webhook(settings.notify.webhook, values))
-    return masker.text(" ".join(filter(None, problems)))
+    return mask(" ".join(filter(None, problems)))
 
 
 def _values(state: RunState, reason: str) -> dict[str, str]:
@@ -55,7 +56,8 @@ def _run_command(command: str, values: dict[str, str], source: str) -> str:
     if done.ok:
         return ""
     said = one_line(done.stderr)[-300:]
-    return f"The notify command failed with status {done.exit_code}{': ' if said else ''}{said}."
+    details = f": {said}" if said else ""
+    return f"The notify command failed with status {done.exit_code}{details}."
 
 
 def _call_webhook(address: str, values: dict[str, str]) -> str:
@@ -68,7 +70,7 @@ def _call_webhook(address: str, values: dict[str, str]) -> str:
         parts = urlsplit("")
     if parts.scheme not in ("http", "https") or not parts.hostname:
         return "notify.webhook is not an http:// or https:// address."
-    # Slack and its kin obey `<!channel>` and `<address|words>` in a text.
+    # Slack and similar services would treat `<!channel>` and `<address|words>` as markup.
     body = values | {"text": values["text"].replace("<", "‹").replace(">", "›")}
     outcome = [f"gave no answer in {TIMEOUT_S:g} s"]
 

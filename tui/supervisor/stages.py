@@ -22,7 +22,7 @@ from tui.runs.request import Request
 from tui.runtimes.ownership import setup_key
 from tui.supervisor import result
 from tui.supervisor.agent.deployment import AgentDeployment
-from tui.supervisor.build_tree import TreeKeeper
+from tui.supervisor.build_tree import BuildTreeTracker
 from tui.supervisor.context import RunContext
 from tui.supervisor.wheel import keep_wheel, newest_match, write_record
 
@@ -40,12 +40,10 @@ class StageFailed(Exception):
 
 
 def failure_of(error: StokerError, container_state: str = "") -> StageFailed:
-    """An error of a runtime or the agent holds the engine's own words, which rules may know."""
-    known = [
-        Finding(cause=f.cause, text=f.text, title=f.title, explanation=f.explanation, fix=f.fix)
-        for f in diagnose_text(f"{error.cause}\n{container_state}")
-        if f.cause != "unknown"
-    ]
+    """An error from a runtime or the agent quotes the engine, so the rules may recognise it."""
+    findings = diagnose_text(f"{error.cause}\n{container_state}")
+    # They are not lines of the run's log, so they get no place in it.
+    known = [replace(f, line=0, count=1, offset=None) for f in findings if f.cause != "unknown"]
     return StageFailed(error.cause if known else str(error), known)
 
 
@@ -75,7 +73,7 @@ class _Stages:
         self._stages = context.plan.stages[2:]
         # The smoke test is repeated by every retry.
         self._done = done.intersection(self._stages) - {"smoke"}
-        self._tree = TreeKeeper(context, context.plan.tree) if context.plan.tree else None
+        self._tree = BuildTreeTracker(context, context.plan.tree) if context.plan.tree else None
         self._versions: dict[str, str] = {}
 
     def run(self) -> str:
@@ -91,7 +89,7 @@ class _Stages:
         if plan.loses_work:
             context.announce(plan.loses_work)
         if plan.fresh and self._tree:
-            self._tree.start_afresh()
+            self._tree.clear_all()
             context.run.store_request(_no_longer_fresh(context.run.request()))
         if self._stages and self._stages[0] != "setup" and self._stages[0] not in self._done:
             _check(context, "prepared")
@@ -207,19 +205,22 @@ def _check(context: RunContext, phase: Phase) -> None:
         skips = shlex.join(word for check in failed for word in ("--skip-check", check.id))
         raise StageFailed(
             f"{failed[0].title or failed[0].id}: {failed[0].detail}\n"
-            f"Mend it and `stoker retry`, or go on regardless with `stoker retry {skips}`.",
+            f"Fix it and run `stoker retry`, or ignore it with `stoker retry {skips}`.",
             [_finding_of(check) for check in failed],
         )
 
 
 def _finding_of(check: Check) -> Finding:
-    known = [f for f in diagnose_text(check.detail) if f.cause != "unknown"]
+    for finding in diagnose_text(check.detail):
+        if finding.cause != "unknown":
+            fix = check.fix or finding.fix
+            return replace(finding, text=check.detail, fix=fix, line=0, count=1, offset=None)
     return Finding(
-        cause=known[0].cause if known else f"check-{check.id}",
+        cause=f"check-{check.id}",
         text=check.detail,
-        title=known[0].title if known else check.title,
-        explanation=known[0].explanation if known else check.why,
-        fix=check.fix or (known[0].fix if known else ""),
+        title=check.title,
+        explanation=check.why,
+        fix=check.fix,
     )
 
 
@@ -255,10 +256,10 @@ def _end_predecessor(context: RunContext) -> None:
 
 
 def _run_step(context: RunContext, step: Step) -> None:
-    context.found([])
+    context.set_findings([])
     result = context.run_step(step)
     if result.exit_code == 0:
-        context.found([f for f in context.log.findings() if f.cause != "unknown"])
+        context.set_findings([f for f in context.log.findings() if f.cause != "unknown"])
         return
 
     def read_file(pattern: str) -> bytes | None:
@@ -296,5 +297,5 @@ def _smoke(context: RunContext) -> str:
     record(report)
     if report.verdict == "failed":
         raise StageFailed(report.summary, report.findings)
-    context.found(report.findings)
+    context.set_findings(report.findings)
     return report.summary

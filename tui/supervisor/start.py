@@ -41,7 +41,7 @@ def start_run(settings: Settings, plan: Plan) -> RunFolder:
         try:
             with _run_lock(run) as lock:
                 run.store_request(sealed)
-                _hand_over(run, request, controls, [lock, *held])
+                _start_attempt(run, request, controls, [lock, *held])
         except BaseException:
             shutil.rmtree(run.path, ignore_errors=True)
             raise
@@ -59,7 +59,7 @@ def retry_run(
 ) -> None:
     """Continue from the stage that did not finish. `changes` are fields of `Controls`.
 
-    `options` and `env` are laid over the run's own. Where they change the build, or with `fresh`,
+    `options` and `env` override the run's own. Where they change the build, or with `fresh`,
     every stage is done again.
     """
     with _storing(), _run_lock(run) as lock:
@@ -84,7 +84,7 @@ def retry_run(
         controls = replace(state.controls, mode="run", **changes)
         with _tree_locks(run, request.plan) as held:
             run.store_request(sealed)
-            _hand_over(run, request, controls, [lock, *held], _replanning(earlier, request))
+            _start_attempt(run, request, controls, [lock, *held], _replanning(earlier, request))
 
 
 def _replanned(
@@ -106,7 +106,7 @@ def _replanned(
         plan = make_plan(settings, installs=plan.installs, fresh=fresh or plan.fresh, earlier=plan)
     elif options or fresh:
         raise UsageError(
-            "--set and --fresh are for a build with a recipe, and this run is none.",
+            "--set and --fresh are for a build with a recipe, and this run has no recipe.",
             "Start a new run.",
         )
     return Request(settings=settings, plan=plan)
@@ -133,7 +133,7 @@ def _with_secrets(run: RunFolder, sealed: Request) -> Request:
     return request
 
 
-def _hand_over(
+def _start_attempt(
     run: RunFolder,
     request: Request,
     controls: Controls,
@@ -170,7 +170,7 @@ def _storing() -> Iterator[None]:
     except (OSError, shutil.Error) as error:
         raise StokerError(
             f"Cannot write the run to {paths.state_home()}: {error.strerror or error}.",
-            "Make room there, or set STOKER_HOME to another folder.",
+            "Free some space there, or set STOKER_HOME to another folder.",
         ) from None
     except UnicodeEncodeError:
         raise UsageError("A path or argument is not UTF-8 text.", "Rename it.") from None

@@ -56,11 +56,11 @@ class Ticker:
             if self._context.state.placement:
                 self._container_state = self._context.runtime.state()
 
-    def _is_due(self, chore: str, period_s: float) -> bool:
+    def _is_due(self, task: str, period_s: float) -> bool:
         now = time.monotonic()
-        if now < self._due.get(chore, 0):
+        if now < self._due.get(task, 0):
             return False
-        self._due[chore] = now + period_s
+        self._due[task] = now + period_s
         return True
 
     def _tick(self) -> None:
@@ -78,12 +78,12 @@ class Ticker:
             public.publish(context.state)
         if context.run.is_deleted():
             # Nobody could see or stop the run, and it would keep every other from its tree.
-            context.end("failed", f"{context.run.lock_path} was deleted under the run.")
+            context.end("failed", f"{context.run.lock_path} was deleted during the run.")
         if error := context.log.error or context.recorder.error:
             context.end(
                 "failed",
                 f"Cannot write to {context.path}: {error.strerror}.\n"
-                "Make room, then `stoker retry`.",
+                "Free some space, then run `stoker retry`.",
             )
 
     def _live(self) -> Live:

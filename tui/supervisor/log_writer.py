@@ -26,7 +26,7 @@ def count_lines(path: Path, start: int, end: int) -> int:
     return lines
 
 
-class Logbook:
+class LogWriter:
     """Safe to use from any thread. Output is written in whole lines, so that secrets are whole."""
 
     def __init__(self, path: Path, masker: Masker) -> None:
