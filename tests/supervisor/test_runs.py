@@ -180,12 +180,23 @@ def test_a_live_run_survives_the_removal_of_its_package(gated, tmp_path):
 @pytest.mark.parametrize(
     ("group", "lingering", "limited", "moves"),
     [
-        ("user-1000.slice/user@1000.service/tmux-spawn-1.scope", False, False, True),
-        ("user-1000.slice/user@1000.service/run-r1.scope", False, True, False),
-        ("user-1000.slice/session-4.scope", True, False, True),
-        ("user-1000.slice/session-4.scope", False, False, False),
-        ("slurm/job_12/step_0", True, False, False),
+        ("user@1000.service/tmux-spawn-1.scope", False, None, True),
+        ("user@1000.service/run-r1.scope", False, "user@1000.service/run-r1.scope", False),
+        ("user@1000.service/builds.slice/a.scope", False, "user@1000.service/builds.slice", False),
+        ("user@1000.service/tmux-spawn-1.scope", False, ".", True),
+        ("session-4.scope", True, None, True),
+        ("session-4.scope", True, "session-4.scope", False),
+        ("session-4.scope", False, None, False),
+        ("slurm/job_12/step_0", True, None, False),
     ],
 )
-def test_a_scope_is_taken_only_where_it_is_safer(group, lingering, limited, moves):
-    assert wants_own_scope(f"0::/user.slice/{group}\n", lingering, limited) == moves
+def test_a_scope_is_taken_only_where_it_is_safer(tmp_path, group, lingering, limited, moves):
+    """`tmp_path` stands in for /proc and for a cgroup2 mount."""
+    users_slice = tmp_path / "cgroup/user.slice/user-1000.slice"
+    (users_slice / group).mkdir(parents=True)
+    if limited:
+        (users_slice / limited / "memory.max").write_text(f"{8 << 30}\n")
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/cgroup").write_text(f"0::/user.slice/user-1000.slice/{group}\n")
+    (tmp_path / "self/mountinfo").write_text(f"1 0 0:1 / {tmp_path}/cgroup rw - cgroup2 none rw\n")
+    assert wants_own_scope(lingering, str(tmp_path)) == moves

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -15,44 +14,36 @@ import msgspec
 import tui
 from tui.base import host, paths
 from tui.base.errors import StokerError
+from tui.base.text import last_line
 from tui.base.users import user_name
+from tui.inside.linux import cgroups, procfs
 from tui.runs.folder import RunFolder
 from tui.runs.request import Request
 
 CODE_FOLDER = "code"
 _ENTRY = "from tui.supervisor.main import main\n\nmain()\n"
-_NO_LIMIT = 1 << 60
 
 
-def wants_own_scope(cgroups: str, lingering: bool, memory_limited: bool) -> bool:
-    """Whether a systemd scope of its own makes a run safer. `cgroups` is /proc/self/cgroup.
+def wants_own_scope(lingering: bool, proc: str = "/proc") -> bool:
+    """Whether a systemd scope of its own makes a run safer.
 
     A tmux pane's scope is stopped whole after one OOM kill. A login's scope may be killed at
-    logout, but so is the user's manager unless the user lingers. A limit that someone put
-    around Stoker is never escaped.
+    logout, but so is the user's manager unless the user lingers. A run never moves out from under
+    a memory limit. One on the user's whole slice applies to the new scope too.
     """
-    in_manager = re.search(r"/user@\d+\.service/", cgroups)
-    in_login = re.search(r"/session-\w+\.scope$", cgroups, re.MULTILINE)
-    return not memory_limited and bool(in_manager or (in_login and lingering))
-
-
-def _own_group_limits_memory(cgroups: str) -> bool:
-    for line in cgroups.splitlines():
-        _, controllers, group = line.split(":", 2)
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            with contextlib.suppress(OSError, ValueError):
-                if int(Path(f"/sys/fs/cgroup/{controllers}{group}/{name}").read_text()) < _NO_LIMIT:
-                    return True
-    return False
+    left_behind = [
+        folder
+        for folder in cgroups.enclosing("memory", proc)
+        if cgroups.in_user_manager(folder) or cgroups.in_login_session(folder)
+    ]
+    if any(map(cgroups.memory_limits, left_behind)):
+        return False
+    groups = procfs.read_text(f"{proc}/self/cgroup") or ""
+    return cgroups.in_user_manager(groups) or (lingering and cgroups.in_login_session(groups))
 
 
 def _scope_prefix() -> list[str]:
-    try:
-        cgroups = Path("/proc/self/cgroup").read_text()
-    except OSError:
-        return []
-    lingering = os.path.exists(f"/var/lib/systemd/linger/{user_name(os.getuid())}")
-    if not wants_own_scope(cgroups, lingering, _own_group_limits_memory(cgroups)):
+    if not wants_own_scope(os.path.exists(f"/var/lib/systemd/linger/{user_name(os.getuid())}")):
         return []
     scope = ["systemd-run", "--user", "--scope", "--quiet"]
     # Scopes have had an OOM policy since systemd 253; older ones refuse it and need none.
@@ -74,7 +65,7 @@ def _freeze_code(run: RunFolder) -> Path:
 
 
 def spawn_supervisor(run: RunFolder, request: Request, listener: int, locks: Sequence[int]) -> None:
-    """Hand over the socket and locks. The request, with its secrets, goes by a pipe."""
+    """Pass on the socket and the locks. The request holds secrets, so it goes through a pipe."""
     descriptors = [listener, *locks]
     code = _freeze_code(run)
     # The supervisor works in the run folder, where a relative home would mean another place.
@@ -93,12 +84,12 @@ def spawn_supervisor(run: RunFolder, request: Request, listener: int, locks: Seq
     try:
         starter.communicate(msgspec.json.encode(request))
     except BaseException:
-        # After Ctrl-C here, the run would go on with nobody told of it.
+        # After Ctrl-C here, the run would continue without anyone knowing its id.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(starter.pid, signal.SIGKILL)
         raise
     if starter.returncode:
-        said = crash_path.read_text(errors="replace").strip().rpartition("\n")[2]
+        said = last_line(crash_path.read_text(errors="replace"))
         raise StokerError(
             f"The run's supervisor did not start: {said or f'exit status {starter.returncode}'}",
             "If memory is not short, install Stoker again.",
