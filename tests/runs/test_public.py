@@ -20,7 +20,7 @@ from tui.runs.state import Live, RunState
 
 PUBLISHER = """
 import os, sys
-from tui.reports import public
+from tui.runs import public
 from tui.runs.state import RunState
 if len(sys.argv) > 2: os.setuid(int(sys.argv[2]))
 public.publish(RunState(id=sys.argv[1], recipe="paddle", stage="build"))

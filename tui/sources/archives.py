@@ -75,7 +75,7 @@ def keep_link(link: Link, client: PyPIClient, earlier: Download | None = None) -
                 # Some servers call a .tar.gz a tar in gzip encoding. Its hash is of the raw bytes.
                 for chunk in reply.iter_raw():
                     file.write(chunk)
-                    show(f"{format_size(file.report())}{total}")
+                    show(f"{format_size(file.tell())}{total}")
             return replace(
                 _keep_file(link, scratch / "archive"),
                 etag=reply.headers.get("ETag", ""),

@@ -5,10 +5,8 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
-from tui.base import host
-from tui.base.secrets import mask
+from tui.base import host, secrets
 from tui.base.text import format_duration, one_line
-from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
 from tui.runs.state import RunState
 
@@ -18,9 +16,9 @@ _LONGEST_VALUE = 2000
 
 def notify(settings: Settings, state: RunState, reason: str) -> str:
     """Returns what went wrong, or nothing. Takes at most `TIMEOUT_S` for each of the two."""
-    register_secrets(settings)
+    secrets.register(settings.env)
     values = {
-        name: one_line(mask(value))[:_LONGEST_VALUE]
+        name: one_line(secrets.mask(value))[:_LONGEST_VALUE]
         for name, value in _values(state, reason).items()
     }
     problems = []
@@ -28,7 +26,7 @@ def notify(settings: Settings, state: RunState, reason: str) -> str:
         problems.append(_run_command(settings.notify.command, values, settings.source))
     if settings.notify.webhook:
         problems.append(_call_webhook(settings.notify.webhook, values))
-    return mask(" ".join(filter(None, problems)))
+    return secrets.mask(" ".join(filter(None, problems)))
 
 
 def _values(state: RunState, reason: str) -> dict[str, str]:
@@ -69,7 +67,7 @@ def _call_webhook(address: str, values: dict[str, str]) -> str:
     except ValueError:
         parts = urlsplit("")
     if parts.scheme not in ("http", "https") or not parts.hostname:
-        return "notify.webhook is not an http:// or https:// address."
+        return "notify.webhook is not an http or https address."
     # Slack and similar services would treat `<!channel>` and `<address|words>` as markup.
     body = values | {"text": values["text"].replace("<", "‹").replace(">", "›")}
     outcome = [f"gave no answer in {TIMEOUT_S:g} s"]
