@@ -3,21 +3,31 @@
 
 The log is a generated C++ and CUDA build, or with --log copies of a real, healthy one.
 Exits with 1 if a case takes over twice grep's time or 150 MB, or misses the cause.
+
+With --parts it instead measures what each of diagnosis's speed-ups saves, in processor time.
 """
 
 import argparse
 import json
+import math
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import hyperscan
 import psutil
+
+from tui.diagnosis import diagnose_file, matching, parallel, rules
+from tui.diagnosis.scanner import BLOCK_BYTES
 
 GREP = ["grep", "-cE", "error:|Killed|Error 137|cannot open"]
 STOKER = [sys.executable, "-m", "tui", "diagnose", "--json"]
@@ -100,11 +110,69 @@ def run_case(name: str, path: Path, line: int, repeats: int) -> bool:
     return right and stoker_s <= MAX_RATIO * grep_s and megabytes < MAX_MEGABYTES
 
 
+def cpu_s(who: int) -> float:
+    usage = resource.getrusage(who)
+    return usage.ru_utime + usage.ru_stime
+
+
+def time_stoker(small: Path, large: Path, processes: int, retunes: bool) -> tuple[float, ...]:
+    """Processor seconds for the small log, for the large log, and in the forked readers."""
+    parallel.MAX_PROCESSES = processes
+    if not retunes:
+        matching.FALSE_ALARMS_BEFORE_RETUNING = math.inf
+    started = time.process_time()
+    diagnose_file(small)
+    ready = time.process_time()
+    diagnose_file(large)
+    return ready - started, time.process_time() - ready, cpu_s(resource.RUSAGE_CHILDREN)
+
+
+def time_plain_hyperscan(small: Path, large: Path) -> tuple[float, ...]:
+    """The same for all patterns in one database. It only scans, so this is a lower bound."""
+
+    def scan(path: Path) -> None:
+        with path.open("rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                database.scan(block, lambda *_: None)
+
+    started = time.process_time()
+    failures = (rule for rule in rules.builtin_rules() if rule.strength != "harmless")
+    sources = {matching.Pattern(source).source for rule in failures for source in rule.patterns}
+    database = hyperscan.Database()
+    flags = hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
+    database.compile([source.encode() for source in sorted(sources)], flags=flags)
+    scan(small)
+    ready = time.process_time()
+    scan(large)
+    return ready - started, time.process_time() - ready, 0
+
+
+def compare_parts(large: Path) -> None:
+    small = large.with_name("small.log")
+    small.write_bytes(CAUSE)
+    designs = {
+        "plain Hyperscan": partial(time_plain_hyperscan),
+        "prefilter": partial(time_stoker, processes=1, retunes=False),
+        "prefilter, retuned": partial(time_stoker, processes=1, retunes=True),
+        "and forked readers": partial(time_stoker, processes=parallel.MAX_PROCESSES, retunes=True),
+    }
+    for name, design in designs.items():
+        # Each runs in a new process, so that none finds patterns that another has compiled.
+        with ProcessPoolExecutor(1) as process:
+            small_s, large_s, readers_s = process.submit(design, small, large).result()
+        print(
+            f"{name:20} one line {small_s:5.2f} s  large log {large_s:5.2f} s"
+            f"  in readers {readers_s:5.2f} s",
+            flush=True,
+        )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3, help="the best time of these counts")
     parser.add_argument("--log", type=Path, help="a healthy log to repeat")
+    parser.add_argument("--parts", action="store_true", help="compare the speed-ups")
     options = parser.parse_args()
     plain = options.log.read_bytes if options.log else generated
     cases: dict[str, tuple[Callable[[], bytes], float]] = {
@@ -117,6 +185,10 @@ def main() -> int:
     held = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "build.log")
+        if options.parts:
+            write_log(path, plain(), options.megabytes * 10**6, 1)
+            compare_parts(path)
+            return 0
         for name, (filler, place) in cases.items():
             line = write_log(path, filler(), options.megabytes * 10**6, place)
             held.append(run_case(name, path, line, options.repeats))

@@ -1,18 +1,19 @@
-"""Every rule is held to its own examples, and to real reports."""
+"""Every rule is checked against its own examples. `scripts/bench/causes.py` uses real logs."""
 
-import csv
+import os
+import subprocess
+import sys
 
 import pytest
 
-from tests.rig import SHARED
-from tui.diagnosis import diagnose_file, diagnose_text
-from tui.diagnosis.lines import comparable
+from tests.rig import ROOT
+from tui.diagnosis import diagnose_text
+from tui.diagnosis.lines import normalised
 from tui.diagnosis.matching import Pattern
 from tui.diagnosis.rules import builtin_rules, load_rules
 
 RULES = builtin_rules()
 each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda r: f"{r.cause}-{r.strength}")
-FAILURES = SHARED / "failures"
 
 
 @each_rule
@@ -30,7 +31,7 @@ def test_examples_give_the_rules_own_finding(rule):
 
 @each_rule
 def test_every_pattern_is_sound_and_has_an_example(rule):
-    lines = [comparable(line) for example in rule.examples for line in example.split("\n")]
+    lines = [normalised(line) for example in rule.examples for line in example.split("\n")]
     for source in (*rule.patterns, *rule.unless, *rule.after, *rule.cleared_by):
         assert Pattern(source).fault() is None, source
     for pattern in map(Pattern, rule.patterns):
@@ -41,14 +42,13 @@ def test_rules_fold_only_under_causes_that_exist():
     assert {cause for rule in RULES for cause in rule.folds_under} <= {r.cause for r in RULES}
 
 
-def test_real_reports_get_their_labelled_cause():
-    if not FAILURES.exists():
-        pytest.skip("the collection of real reports is not here")
-    with (FAILURES / "cases.tsv").open() as table:
-        labels = {row["file"]: row["cause"] for row in csv.DictReader(table, delimiter="\t")}
-    found = {
-        name: next((finding.cause for finding in diagnose_file(FAILURES / name)), "none")
-        for name in labels
-    }
-    assert labels
-    assert found == labels
+@pytest.mark.parametrize(("label", "status", "right"), [("oom", 0, 2), ("disk-full", 1, 1)])
+def test_a_folder_of_labelled_logs_is_scored(label, status, right, tmp_path):
+    (tmp_path / "a.log").write_text("Killed\n")
+    (tmp_path / "b.log").write_text("make: [clean] Error 1 (ignored)\n")
+    (tmp_path / "cases.tsv").write_text(f"file\tcause\na.log\t{label}\nb.log\tnone\n")
+    command = [sys.executable, ROOT / "scripts/bench/causes.py"]
+    env = os.environ | {"STOKER_FAILURE_LOGS": str(tmp_path)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == status
+    assert f"{right} of 2 logs" in done.stdout

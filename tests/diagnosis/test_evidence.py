@@ -1,4 +1,4 @@
-"""In a live run, evidence beats text."""
+"""In a live run, what the kernel saw counts for more than the log's text."""
 
 import glob
 import subprocess
@@ -32,7 +32,7 @@ def concluded(log, governing=WIDE, read_file=read_matching, exit_code=2, **resul
         (KILLED, 2, 0, ["killed"]),
         (KILLED, 2, None, ["oom"]),
         ("", 137, 0, ["killed"]),
-        ("", -9, 2, ["oom"]),
+        ("", 137, 2, ["oom"]),
         ("make: *** [a] Error 1\n", 2, 1, ["oom"]),
         ("virtual memory exhausted: Cannot allocate memory\n", 2, 0, ["oom"]),
         ("a.cc:1:2: error: expected ';'\n", 2, 0, ["compile-error"]),
@@ -42,6 +42,15 @@ def concluded(log, governing=WIDE, read_file=read_matching, exit_code=2, **resul
 )
 def test_the_counter_decides(log, exit_code, oom_kills, causes):
     assert [f.cause for f in concluded(log, exit_code=exit_code, oom_kills=oom_kills)] == causes
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "said"),
+    [(3, "exit status 3. "), (139, "139, which usually means the signal SIGSEGV")],
+)
+def test_a_silent_failure_says_how_the_step_ended(exit_code, said):
+    [found] = concluded("", exit_code=exit_code, oom_kills=0)
+    assert said in found.explanation
 
 
 def test_the_fix_is_in_this_machines_terms():

@@ -1,11 +1,12 @@
-"""The sieve may pass too many lines, never too few."""
+"""The prefilter may pass too many lines, never too few."""
 
 import re
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tui.diagnosis.matching import Pattern, Sieve
+from tui.diagnosis.matching import Pattern, Prefilter
 from tui.diagnosis.rulebook import Rulebook
 from tui.diagnosis.rules import Rule
 
@@ -24,20 +25,24 @@ expressions = st.recursive(
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(source=expressions, data=st.data())
-def test_the_sieve_passes_every_line_that_matches(source, data):
+def test_the_prefilter_passes_every_line_that_matches(source, data):
     pattern = Pattern(source)
     assume(pattern.fault() is None)
     line = data.draw(st.from_regex(re.compile(source, re.ASCII), fullmatch=True))
     assume(line.isprintable())
     text = f"--\n{line}\n--".encode()
-    assert 3 in [start for start, _, _ in Sieve([pattern]).candidates(text)]
+    assert 3 in [start for start, _, _ in Prefilter([pattern]).candidates(text)]
 
 
-def test_a_sieve_that_has_adapted_to_a_noisy_log_still_finds_the_line():
+@pytest.mark.parametrize("noisy_blocks", [0, 1, 5])
+def test_near_misses_never_hide_a_later_match(noisy_blocks):
     rule = Rule(cause="a", patterns=("commonplace words.*rare", "first.*second"))
     rulebook = Rulebook([rule, Rule(strength="harmless", patterns=("never",))])
     noise = b"commonplace words\nfirst\nsecond\n" * 2000
-    assert len(rulebook._sieve.candidates(noise)) == 4000
-    assert rulebook.matched_lines(noise) == []
-    assert rulebook._sieve.candidates(noise) == []
-    assert len(rulebook.matched_lines(b"Commonplace words are rare\nfirst, second\n")) == 2
+    for _ in range(noisy_blocks):
+        assert rulebook.matched_lines(noise) == []
+    matched = rulebook.matched_lines(noise + b"Commonplace words are rare\nfirst, second\n")
+    assert [line.matches[0].text for line in matched] == [
+        "Commonplace words are rare",
+        "first, second",
+    ]

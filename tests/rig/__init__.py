@@ -12,7 +12,6 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # What `scripts/install-rig` fetches.
 TOOLS = Path(os.environ.get("STOKER_TEST_TOOLS", Path.home() / ".cache/stoker-test-tools"))
-SHARED = ROOT.parent / "shared"
 
 
 def require(present, reason):

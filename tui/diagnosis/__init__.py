@@ -4,16 +4,14 @@ from pathlib import Path
 
 from tui.model.finding import Finding
 
-# The imports inside the functions keep the matcher away from commands that only show findings.
+# The imports inside the functions save commands that only show findings from loading Hyperscan.
 
 
 def diagnose_text(text: str) -> list[Finding]:
     """The causes that `text` shows, the root cause first."""
-    from tui.diagnosis.scanner import Scanner
+    from tui.diagnosis.scanner import diagnose_bytes
 
-    scanner = Scanner()
-    scanner.feed(text.encode(errors="replace"))
-    return scanner.finish()
+    return diagnose_bytes(text.encode(errors="replace"))
 
 
 def diagnose_file(path: str | Path) -> list[Finding]:

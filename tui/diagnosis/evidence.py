@@ -1,4 +1,4 @@
-"""Weighs a failed step's log against what the kernel and the agent saw."""
+"""Combines the findings in a failed step's log with what the kernel and the agent saw."""
 
 import re
 import signal
@@ -8,16 +8,17 @@ from msgspec import structs
 
 from tui.base.text import format_size
 from tui.diagnosis.rules import UNKNOWN
-from tui.diagnosis.scanner import Scanner
+from tui.diagnosis.scanner import diagnose_bytes
 from tui.model.finding import Finding
 from tui.model.governor import GovernorStatus, StepResult
 
-_KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
-# Text that shows only a SIGKILL. A failed allocation is out of memory with no kill at all.
+# The agent reports a step that a signal ended as a shell does: 128 plus the signal's number.
+_SIGNAL_OF_STATUS = {128 + number: number for number in signal.Signals}
+# Text that shows only a SIGKILL, which anyone may send. A failed allocation needs no more proof.
 _KILL_TEXT = re.compile(r"kill|signal[: ]+9\b|\b137\b|-9\b|杀死|socket closed", re.IGNORECASE)
 _LOG_POINTER = re.compile(r"(?:^|\s)(/\S.*?-[a-z_]+-(?:\*|err|out)\.log|/\S.*?-stamp/\S+\.log)$")
 _POINTER_CAUSE = "external-project"
-# ExternalProjects nest.
+# One ExternalProject may build another, whose log then names a further log.
 _MAX_POINTERS_FOLLOWED = 4
 
 
@@ -33,11 +34,13 @@ def conclude(
     in_log = next((found for found in findings if found.cause == "oom"), None)
     others = [found for found in findings if found.cause not in ("oom", UNKNOWN)]
     if result.memory_failure or result.oom_kills:
-        return [_out_of_memory(in_log or _first_line_of(findings), result, governing), *others]
+        first_error = next((f for f in findings if f.cause == UNKNOWN), Finding(cause="oom"))
+        return [_out_of_memory(in_log or first_error, result, governing), *others]
     if in_log and not _KILL_TEXT.search(in_log.text):
         fix = _memory_fix(result, governing)
         return [structs.replace(f, fix=fix) if f is in_log else f for f in findings]
-    if in_log or (result.exit_code in _KILLED_STATUSES and not others):
+    was_killed = _SIGNAL_OF_STATUS.get(result.exit_code) == signal.SIGKILL
+    if in_log or (was_killed and not others):
         where = in_log or Finding(cause="oom")
         if result.oom_kills == 0:
             return [_killed_by_someone(where), *others]
@@ -45,15 +48,10 @@ def conclude(
     return findings or [_silent_failure(result)]
 
 
-def _first_line_of(findings: list[Finding]) -> Finding:
-    unknown = (found for found in findings if found.cause == UNKNOWN)
-    return next(unknown, Finding(cause="oom"))
-
-
 def _follow_pointers(
     findings: list[Finding], read_file: Callable[[str], bytes | None]
 ) -> list[Finding]:
-    """The inner log's findings take the pointer's place, and keep its line in this log."""
+    """Replaces CMake's "see this other log" with that log's findings, at the same line."""
     pointer = next((found for found in findings if found.cause == _POINTER_CAUSE), None)
     if pointer is None:
         return findings
@@ -63,9 +61,7 @@ def _follow_pointers(
         content = read_file(named[1]) if named else None
         if not (named and content):
             break
-        scanner = Scanner()
-        scanner.feed(content)
-        if not (deeper := scanner.finish()):
+        if not (deeper := diagnose_bytes(content)):
             break
         inner, path = deeper, named[1]
     if not path:
@@ -107,20 +103,19 @@ def _out_of_memory(where: Finding, result: StepResult, governing: GovernorStatus
 
 
 def _memory_fix(result: StepResult, governing: GovernorStatus) -> str:
-    room = governing.budget_bytes or governing.limit_bytes
+    """Advises fewer jobs where that can help, and more memory otherwise."""
+    room_bytes = governing.budget_bytes or governing.limit_bytes
     largest = max(result.largest, key=lambda target: target.peak_bytes, default=None)
     more_memory = "raise `--memory` if it is set, free some RAM, or add swap"
-    if largest and largest.peak_bytes and room:
-        fitting = room // largest.peak_bytes
+    needs_more = f"Fewer jobs will not help: {more_memory}. Then run `stoker retry`."
+    if largest and largest.peak_bytes and room_bytes:
+        fitting, room = room_bytes // largest.peak_bytes, format_size(room_bytes)
         job = f"The largest job, {largest.name}, took {format_size(largest.peak_bytes)}"
         if fitting < 1 or governing.limit == 1 or result.memory_failure:
-            return (
-                f"{job}, and the build has {format_size(room)}. "
-                f"Fewer jobs will not help: {more_memory}. Then run `stoker retry`."
-            )
+            return f"{job}, and the build has {room}. {needs_more}"
         if fitting < governing.limit:
             return (
-                f"{job}, so {format_size(room)} holds {fitting} at once, not {governing.limit}. "
+                f"{job}, so {room} is enough for {fitting} at once, not {governing.limit}. "
                 f"Build again with `--jobs {fitting}`, or {more_memory}."
             )
     if governing.limit > 1 and not result.memory_failure:
@@ -128,7 +123,7 @@ def _memory_fix(result: StepResult, governing: GovernorStatus) -> str:
             f"Build again with `--jobs {governing.limit // 2}` instead of {governing.limit}, "
             f"or {more_memory}."
         )
-    return f"Fewer jobs will not help: {more_memory}. Then run `stoker retry`."
+    return needs_more
 
 
 def _killed_by_someone(where: Finding) -> Finding:
@@ -137,7 +132,7 @@ def _killed_by_someone(where: Finding) -> Finding:
         cause="killed",
         title="Killed from outside, not by the kernel",
         explanation=(
-            "A process of the build got SIGKILL, and the kernel's OOM counter did not move. "
+            "A process of the build got SIGKILL, and the kernel's OOM counter did not change. "
             "A person or a program sent it: kill -9, a scheduler's limit, earlyoom or systemd-oomd."
         ),
         fix=(
@@ -148,11 +143,12 @@ def _killed_by_someone(where: Finding) -> Finding:
 
 
 def _silent_failure(result: StepResult) -> Finding:
-    code = result.exit_code
-    ending = f"was ended by signal {-code}" if code < 0 else f"ended with exit status {code}"
+    ending = f"ended with exit status {result.exit_code}"
+    if ended_by := _SIGNAL_OF_STATUS.get(result.exit_code):
+        ending += f", which usually means the signal {ended_by.name}"
     return Finding(
         cause=UNKNOWN,
-        title="A failure that no rule knows",
-        explanation=f"The step {ending}, and printed nothing that reads as an error.",
+        title="A failure that no rule recognises",
+        explanation=f"The step {ending}. It printed nothing that looks like an error.",
         fix="Read the end of the log.",
     )

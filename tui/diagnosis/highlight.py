@@ -11,7 +11,7 @@ from tui.diagnosis.rulebook import current_rulebook
 _WARNING = re.compile(
     r"(?<![\w/.-])(?:warning(?: ?:| #| at | \()|(?:\w*Warning|WARNING|WARN)\b(?![./])|W\d{4} )|警告"
 )
-# Looking for changed rule files at every line would cost more than judging the line.
+# Looking for changed rule files at every line would cost more than matching the line.
 _rulebook = cache(current_rulebook)
 
 

@@ -1,4 +1,4 @@
-"""A log's bytes as lines that rules can match, and the way back to their place in the log."""
+"""Prepares a log's lines for matching, and maps them back to their place in the log."""
 
 import codecs
 import re
@@ -6,14 +6,15 @@ from functools import cached_property
 
 from tui.base.ansi import strip_escapes_from_bytes
 
-# A carriage return before a colon or a closing quote is part of a name that a shell complains of.
-LINE_END = re.compile(rb"\n|\r(?![:']|\xe2\x80\x99)")
+# A carriage return ends a line, except before a colon or a closing quote. There it is part of a
+# shell's message about a script with Windows line endings.
+_LINE_END = re.compile(rb"\n|\r(?![:']|\xe2\x80\x99)")
 _NO_BREAK_SPACE = "\u00a0".encode()
 _PLAIN_QUOTES = {"`": "'", "‘": "'", "’": "'", "“": '"', "”": '"'}
 
 
-def comparable(text: str) -> bytes:
-    """The form that patterns are written for."""
+def normalised(text: str) -> bytes:
+    """The text as patterns see it: UTF-8, with plain quotes only."""
     if text.isascii():
         return text.replace("`", "'").encode()
     # Several times as quick as `translate`.
@@ -29,15 +30,15 @@ def _without_markup(raw: bytes) -> bytes:
 
 
 def line_around(text: bytes, position: int) -> tuple[int, int]:
-    """Where the line that goes on to `position` starts and ends. A bare return ends one too."""
+    """The start and end of the line around `position`. A lone carriage return ends a line too."""
     start = text.rfind(b"\n", 0, position) + 1
     before = text.rfind(b"\r", start, position)
-    while before >= 0 and not LINE_END.match(text, before):
+    while before >= 0 and not _LINE_END.match(text, before):
         before = text.rfind(b"\r", start, before)
     newline = text.find(b"\n", position)
     end = len(text) if newline < 0 else newline
     after = text.find(b"\r", position, end)
-    while after >= 0 and not LINE_END.match(text, after):
+    while after >= 0 and not _LINE_END.match(text, after):
         after = text.find(b"\r", after + 1, end)
     return max(start, before + 1), end if after < 0 else after
 

@@ -1,4 +1,4 @@
-"""The plain text that a regular expression cannot match without."""
+"""Finds the literal text that every match of a regular expression must contain."""
 
 import re
 from collections.abc import Iterator
@@ -31,17 +31,17 @@ _SPELLINGS = {"'": "'`‘’", '"': '"“”', "^": "\n\r"}
 class _Part:
     # Every string that the part matches, where they are few.
     exactly: Choice | None = None
-    # Otherwise what its matches hold, in order.
-    holds: list[Choice] = field(default_factory=list)
+    # Otherwise, the literals that every match contains, in order.
+    contains: list[Choice] = field(default_factory=list)
 
 
-def required_text(pattern: str) -> list[list[Choice]]:
-    """For each of the pattern's alternatives, what every match of it holds, in order."""
+def required_literals(pattern: str) -> list[list[Choice]]:
+    """For each of the pattern's alternatives, the literals that every match contains, in order."""
     return [_joined(branch) for branch in _branches(_TOKEN.finditer(pattern))]
 
 
-def most_telling(choices: list[Choice]) -> Choice:
-    """The choice that is least likely to be met by chance."""
+def most_selective(choices: list[Choice]) -> Choice:
+    """The choice that is least likely to occur by chance: the one with the longest strings."""
     return max(choices, key=shortest_bytes, default=_NOTHING)
 
 
@@ -76,23 +76,23 @@ def _repeated(part: _Part, repeat: str) -> _Part:
         return _Part(part.exactly | _NOTHING)
     if repeat.startswith(_OPTIONAL):
         return _Part()
-    return _Part(holds=[part.exactly] if part.exactly else part.holds)
+    return _Part(contains=[part.exactly] if part.exactly else part.contains)
 
 
 def _group(branches: list[list[_Part]]) -> _Part:
     joined = [_joined(branch) for branch in branches]
-    best = Choice().union(*map(most_telling, joined))
+    best = Choice().union(*map(most_selective, joined))
     all_exact = all(part.exactly for branch in branches for part in branch)
     if all_exact and all(len(choices) <= 1 for choices in joined):
         return _Part(best)
-    return _Part(holds=joined[0] if len(joined) == 1 else [best])
+    return _Part(contains=joined[0] if len(joined) == 1 else [best])
 
 
 def _joined(parts: list[_Part]) -> list[Choice]:
     choices = [_NOTHING]
     for part in parts:
         if part.exactly is None:
-            choices += [*part.holds, _NOTHING]
+            choices += [*part.contains, _NOTHING]
         elif len(choices[-1]) * len(part.exactly) <= _MAX_SPELLINGS or len(part.exactly) == 1:
             choices[-1] = Choice(left + right for left in choices[-1] for right in part.exactly)
         else:

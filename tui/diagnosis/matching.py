@@ -1,7 +1,8 @@
 """Regular expressions that run in linear time, one by one or hundreds at once.
 
-Hyperscan finds plain text ten times as fast as hundreds of expressions. So a `Sieve` looks
-only for the plain text that each one needs, and a `Pattern` is compiled when that text is seen.
+Hyperscan compiles and finds literal text several times as fast as hundreds of expressions. So a
+`Prefilter` looks only for the literals that each pattern needs, and a `Pattern` is compiled when
+its literal is first seen. `scripts/bench/diagnose.py --parts` measures what this saves.
 """
 
 import math
@@ -13,24 +14,26 @@ from functools import cached_property
 
 import hyperscan
 
-from tui.diagnosis.lines import comparable, line_around
-from tui.diagnosis.literals import Choice, most_telling, required_text, shortest_bytes
+from tui.diagnosis.lines import line_around, normalised
+from tui.diagnosis.literals import Choice, most_selective, required_literals, shortest_bytes
 
 MAX_PATTERN_LENGTH = 500
 MAX_GROUPS = 100
 _SHORTEST_LITERAL = 3
+# The prefilter sees a log's bytes before they are decoded, so it needs each literal in both.
 _ENCODINGS = ("utf-8", "gbk")
-# Compiling the sieve again costs about as much as looking at this many lines.
-_FALSE_ALARMS_BEFORE_RETUNING = 1000
-# In occurrences of a literal that Hyperscan can dismiss by itself.
+# A false alarm is a line that has a pattern's literal but does not match the pattern. Compiling
+# the prefilter again costs about as much as this many of them.
+FALSE_ALARMS_BEFORE_RETUNING = 1000
+# One false alarm costs about as much as this many literals that Hyperscan rejects by itself.
 _COST_OF_FALSE_ALARM = 20
 
-# A line's start and end, and the suspects to give to `Sieve.patterns_of`.
+# A line's start and end, and its suspects: the branches whose literals it contains.
 Candidate = tuple[int, int, set[int]]
 
 
 class _Database:
-    """Hyperscan's scratch space serves one thread at a time."""
+    """Compiled expressions. The lock is needed because threads cannot share Hyperscan's scratch."""
 
     def __init__(self, expressions: Sequence[bytes]) -> None:
         self._lock = threading.Lock()
@@ -60,13 +63,13 @@ class _Branch:
 
     def __init__(self, choices: list[Choice]) -> None:
         self._choices = [c for c in choices if shortest_bytes(c) >= _SHORTEST_LITERAL]
-        self.literals = _spellings(most_telling(self._choices))
+        self.literals = _spellings(most_selective(self._choices))
 
     def expressions(self) -> list[bytes]:
         return [_escaped(literal) for literal in self.literals]
 
     def expressions_rare_in(self, lowered: bytes) -> list[bytes]:
-        """The literals that this text holds least often, or all that is needed if that pays."""
+        """The literals that are rarest in this text. If none is rare, all of them in sequence."""
         needs = [_spellings(choice) for choice in self._choices]
         counted = [(sum(map(lowered.count, literals)), literals) for literals in needs]
         fewest, rarest = min(counted, key=lambda pair: (pair[0], -min(map(len, pair[1]))))
@@ -79,11 +82,11 @@ class Pattern:
     """Matches within one line of UTF-8, in any letter case."""
 
     def __init__(self, source: str) -> None:
-        self.source = comparable(source).decode()
+        self.source = normalised(source).decode()
 
     @cached_property
     def branches(self) -> list[_Branch]:
-        return [_Branch(choices) for choices in required_text(self.source)]
+        return [_Branch(choices) for choices in required_literals(self.source)]
 
     @cached_property
     def _database(self) -> _Database:
@@ -96,7 +99,7 @@ class Pattern:
         return bool(self._database.matches(line))
 
     def _unrolled_length(self) -> int:
-        """An upper bound. Matching is always quick, but compiling slows steeply with this."""
+        """At least the length with `{n}` repeats written out. Compiling slows steeply with it."""
         repeats = re.findall(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}", self.source)
         singles = sum(int(count) for group, count in repeats if not group)
         groups = math.prod(max(1, int(count)) for group, count in repeats if group)
@@ -105,7 +108,9 @@ class Pattern:
     def fault(self) -> str | None:
         """Why this pattern cannot be used."""
         if self._unrolled_length() > MAX_PATTERN_LENGTH:
-            return f"with its counted repeats written out, it is over {MAX_PATTERN_LENGTH} long"
+            return (
+                f"with its counted repeats written out, it is over {MAX_PATTERN_LENGTH} characters"
+            )
         if self.source.count("(") > MAX_GROUPS:
             return f"it has more than {MAX_GROUPS} brackets"
         if re.search(r"\(\?[a-z]*[x#]|\x00", self.source):
@@ -115,7 +120,7 @@ class Pattern:
         except hyperscan.error as error:
             return str(error).rstrip(".")
         if any(b"" in branch.literals for branch in self.branches):
-            return f"every match must hold {_SHORTEST_LITERAL} or more fixed characters in a row"
+            return f"every match must contain {_SHORTEST_LITERAL} or more fixed characters in a row"
         return None
 
 
@@ -127,13 +132,13 @@ class AnyOf:
 
     @cached_property
     def _database(self) -> _Database:
-        return _Database([comparable(source) for source in self._sources])
+        return _Database([normalised(source) for source in self._sources])
 
     def occurs_in(self, line: bytes) -> bool:
         return bool(self._sources and self._database.matches(line))
 
 
-class Sieve:
+class Prefilter:
     """Picks out the lines that some pattern might match. It never misses one."""
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
@@ -141,7 +146,7 @@ class Sieve:
         self._branches = [(i, branch) for i, p in enumerate(patterns) for branch in p.branches]
         self._expressions = [branch.expressions() for _, branch in self._branches]
         self._false_alarms: Counter[int] = Counter()
-        self._patience = _FALSE_ALARMS_BEFORE_RETUNING
+        self._retune_after = FALSE_ALARMS_BEFORE_RETUNING
         self._lock = threading.Lock()
         self._compile()
 
@@ -178,10 +183,10 @@ class Sieve:
         return False
 
     def note_false_alarms(self, suspects: list[int], text: bytes) -> None:
-        """Where a log is full of a pattern's literal, look for another part of that pattern."""
+        """If a pattern's literal is common in this log, switches to a rarer one of its literals."""
         with self._lock:
             self._false_alarms.update(suspects)
-            if self._false_alarms.total() < self._patience:
+            if self._false_alarms.total() < self._retune_after:
                 return
             lowered = text.lower()
             changed = False
@@ -190,6 +195,6 @@ class Sieve:
                 changed |= rarer != self._expressions[number]
                 self._expressions[number] = rarer
             self._false_alarms.clear()
-            self._patience *= 2
+            self._retune_after *= 2
             if changed:
                 self._compile()

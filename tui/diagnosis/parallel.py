@@ -1,7 +1,8 @@
 """Spreads a large file over a few processors.
 
-While this process scans the first part, forked helpers look through the later parts for blocks
+While this process scans the first part, forked readers look through the later parts for blocks
 that no rule matches. The scanner then passes over those, and reads the rest itself, in order.
+`scripts/bench/diagnose.py --parts` measures what this saves.
 """
 
 import os
@@ -19,39 +20,42 @@ from tui.diagnosis.lines import Block, count_newlines
 from tui.diagnosis.rulebook import current_rulebook
 from tui.diagnosis.scanner import BLOCK_BYTES, Scanner
 
-# Each costs about 40 MB.
+# Each process takes about 40 MB of memory.
 MAX_PROCESSES = 3
 SMALLEST_PART_BYTES = 16 << 20
 
 
-class _Skimmed(NamedTuple):
+class _BlockSummary(NamedTuple):
     size: int
     lines: int
-    # Whole lines, none of which a rule matches.
-    quiet: bool
+    # The block consists of whole lines, and no rule matches any of them.
+    skippable: bool
 
 
 def feed_in_parallel(file: IO[bytes], scanner: Scanner) -> None:
-    """Feeds as much of `file` as is worth sharing out, and leaves its position after that."""
-    # Whatever goes wrong here, the caller reads on from the position reached.
-    with suppress(OSError, msgspec.DecodeError), ExitStack() as helpers:
+    """Scans `file` if it is large enough to divide. The caller reads on from its new position."""
+    # An error here loses nothing, since the caller reads whatever is left.
+    with suppress(OSError, msgspec.DecodeError), ExitStack() as readers:
         status, start = os.fstat(file.fileno()), file.tell()
         size = status.st_size - start
         count = min(len(os.sched_getaffinity(0)), MAX_PROCESSES, size // SMALLEST_PART_BYTES)
         if count < 2 or not stat.S_ISREG(status.st_mode) or threading.active_count() > 1:
             return
         cuts = [start + size * part // count for part in range(1, count + 1)]
-        reports = [helpers.enter_context(_helper(file.fileno(), *part)) for part in pairwise(cuts)]
+        reports = [
+            readers.enter_context(_forked_reader(file.fileno(), *part)) for part in pairwise(cuts)
+        ]
         while chunk := file.read(min(BLOCK_BYTES, cuts[0] - file.tell())):
             scanner.feed(chunk)
         for report in reports:
-            _feed_skimmed(file, scanner, msgspec.json.decode(report.read(), type=list[_Skimmed]))
+            blocks = msgspec.json.decode(report.read(), type=list[_BlockSummary])
+            _feed_blocks(file, scanner, blocks)
 
 
-def _feed_skimmed(file: IO[bytes], scanner: Scanner, blocks: list[_Skimmed]) -> None:
+def _feed_blocks(file: IO[bytes], scanner: Scanner, blocks: list[_BlockSummary]) -> None:
     for index, block in enumerate(blocks):
         # A rule may look at the lines before and after its own.
-        if all(near.quiet for near in blocks[max(0, index - 1) : index + 2]):
+        if all(near.skippable for near in blocks[max(0, index - 1) : index + 2]):
             file.seek(block.size, os.SEEK_CUR)
             scanner.skip(block.size, block.lines)
         else:
@@ -59,14 +63,14 @@ def _feed_skimmed(file: IO[bytes], scanner: Scanner, blocks: list[_Skimmed]) -> 
 
 
 @contextmanager
-def _helper(descriptor: int, start: int, end: int) -> Iterator[IO[bytes]]:
+def _forked_reader(descriptor: int, start: int, end: int) -> Iterator[IO[bytes]]:
     reading, writing = os.pipe()
     with open(reading, "rb") as report:
         with open(writing, "wb") as sink:
             if not (pid := os.fork()):
                 try:
                     report.close()
-                    sink.write(msgspec.json.encode(list(_skim(descriptor, start, end))))
+                    sink.write(msgspec.json.encode(list(_summarise(descriptor, start, end))))
                     sink.flush()
                 finally:
                     os._exit(0)
@@ -77,7 +81,7 @@ def _helper(descriptor: int, start: int, end: int) -> Iterator[IO[bytes]]:
             os.waitpid(pid, 0)
 
 
-def _skim(descriptor: int, position: int, end: int) -> Iterator[_Skimmed]:
+def _summarise(descriptor: int, position: int, end: int) -> Iterator[_BlockSummary]:
     rulebook, parent = current_rulebook(), os.getppid()
     starts_a_line = False
     while raw := os.pread(descriptor, min(BLOCK_BYTES, end - position), position):
@@ -86,6 +90,6 @@ def _skim(descriptor: int, position: int, end: int) -> Iterator[_Skimmed]:
         raw = raw[: raw.rfind(b"\n") + 1] or raw
         position += len(raw)
         whole = starts_a_line and raw.endswith(b"\n") and position < end
-        quiet = whole and not rulebook.matched_lines(Block(raw).text)
-        yield _Skimmed(len(raw), count_newlines(raw), quiet)
+        skippable = whole and not rulebook.matched_lines(Block(raw).text)
+        yield _BlockSummary(len(raw), count_newlines(raw), skippable)
         starts_a_line = raw.endswith(b"\n")

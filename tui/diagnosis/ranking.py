@@ -1,4 +1,4 @@
-"""From the lines that rules have matched to findings, the root cause first."""
+"""Orders the rules that matched, and drops those that only follow from another cause."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from tui.diagnosis.rules import RANK, Rule
 
 
 @dataclass
-class Sighting:
-    """The first line that a rule took, and how many it has taken."""
+class RuleHit:
+    """The first line that a rule matched, and how many lines it has matched."""
 
     rule: Rule
     line: int
@@ -19,25 +19,25 @@ class Sighting:
     count: int = 1
 
 
-def root_causes(sightings: Iterable[Sighting]) -> list[tuple[Sighting, int]]:
-    """One sighting for each cause that no other explains, with the count for that cause."""
-    ranked = sorted(sightings, key=lambda seen: (RANK[seen.rule.strength], seen.offset))
-    standing = list(ranked)
-    # From the weakest up, so that of two which each explain the other, the stronger stays.
-    for seen in reversed(ranked):
-        if _folds(seen, standing):
-            standing.remove(seen)
-    best: dict[str, Sighting] = {}
-    for seen in standing:
-        best.setdefault(seen.rule.cause, seen)
+def root_causes(hits: Iterable[RuleHit]) -> list[tuple[RuleHit, int]]:
+    """One hit for each cause that no other cause explains, with that cause's count."""
+    ranked = sorted(hits, key=lambda hit: (RANK[hit.rule.strength], hit.offset))
+    kept = list(ranked)
+    # The weakest go first, so that when two causes explain each other, the stronger stays.
+    for hit in reversed(ranked):
+        if _is_consequence(hit, kept):
+            kept.remove(hit)
+    best: dict[str, RuleHit] = {}
+    for hit in kept:
+        best.setdefault(hit.rule.cause, hit)
     return [
-        (seen, max(other.count for other in standing if other.rule.cause == cause))
-        for cause, seen in best.items()
+        (hit, max(other.count for other in kept if other.rule.cause == cause))
+        for cause, hit in best.items()
     ]
 
 
-def _folds(seen: Sighting, standing: list[Sighting]) -> bool:
-    if RANK[seen.rule.strength] >= RANK["symptom"] and seen is not standing[0]:
+def _is_consequence(hit: RuleHit, kept: list[RuleHit]) -> bool:
+    if RANK[hit.rule.strength] >= RANK["symptom"] and hit is not kept[0]:
         return True
-    others = {other.rule.cause for other in standing} - {seen.rule.cause}
-    return not others.isdisjoint(seen.rule.folds_under)
+    others = {other.rule.cause for other in kept} - {hit.rule.cause}
+    return not others.isdisjoint(hit.rule.folds_under)

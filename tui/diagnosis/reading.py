@@ -1,4 +1,4 @@
-"""Logs as people bring them: compressed, or saved by Windows in UTF-16."""
+"""Reads a log that may be compressed, or saved by Windows in UTF-16."""
 
 import codecs
 import importlib
@@ -51,7 +51,7 @@ class _Log:
             yield from chunks
 
     def _unpacked(self) -> Iterator[bytes]:
-        damage: tuple[type[Exception], ...] = (OSError, ImportError, zlib.error)
+        read_errors: tuple[type[Exception], ...] = (OSError, ImportError, zlib.error)
         try:
             head = self._file.read(_HEAD_BYTES)
             if archive := _by_prefix(head, _ARCHIVES):
@@ -62,7 +62,7 @@ class _Log:
                 self.converted = True
                 # Pythons built on old servers often lack lzma or bz2, so these load on demand.
                 module: Any = importlib.import_module(compression)
-                damage += (getattr(module, "LZMAError", OSError),)
+                read_errors += (getattr(module, "LZMAError", OSError),)
                 read = module.open(_Rewound(head, self._file)).read1
             else:
                 read = self._file.read
@@ -70,7 +70,7 @@ class _Log:
             yield from iter(lambda: read(BLOCK_BYTES), b"")
         except EOFError:
             self.cut_short = True
-        except damage as error:
+        except read_errors as error:
             raise UsageError(
                 f"{self._name} cannot be read: {getattr(error, 'strerror', None) or error}",
                 "Copy it again, or unpack it and give the plain log.",

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from tui.base.encoding import decode_line
 from tui.base.text import NOTE_PREFIX
-from tui.diagnosis.lines import comparable
-from tui.diagnosis.matching import AnyOf, Pattern, Sieve
+from tui.diagnosis.lines import normalised
+from tui.diagnosis.matching import AnyOf, Pattern, Prefilter
 from tui.diagnosis.rules import RANK, Rule, load_rules, user_files
 
 OWN_NOTE = NOTE_PREFIX.encode()
-# A longer line is judged, and shown, by the stretch around each match.
+# For a longer line, only an excerpt around each match is checked and shown.
 _WHOLE_LINE_BYTES = 1200
 _BYTES_BEFORE, _BYTES_AFTER = 300, 150
-_STRETCHES_TRIED = 20
+_EXCERPTS_TRIED = 20
 _REMEMBERED_LINES = 2000
 
 
@@ -30,7 +30,7 @@ class ActiveRule:
 class Match(NamedTuple):
     active: ActiveRule
     text: str
-    # The line ends the rule's trouble instead of showing it.
+    # The line matched `cleared_by`: it shows that the rule's problem has gone away.
     clears: bool
 
     @property
@@ -57,7 +57,7 @@ class Rulebook:
         pattern, any_of = cache(Pattern), cache(AnyOf)
         harmless: list[Pattern] = []
         self._entries: list[_Entry] = []
-        # A wrapper is listed after a plain error, but takes a line that reads as both.
+        # A wrapper ranks below a plain error, but is tried first on a line that matches both.
         for rule in sorted(rules, key=lambda r: (r.strength == "error", RANK[r.strength])):
             if rule.strength == "harmless":
                 harmless += map(pattern, rule.patterns)
@@ -65,62 +65,62 @@ class Rulebook:
             active = ActiveRule(rule, any_of(rule.unless), any_of(rule.after))
             self._entries += (_Entry(pattern(source), active, False) for source in rule.patterns)
             self._entries += (_Entry(pattern(source), active, True) for source in rule.cleared_by)
-        self._harmless = Sieve(harmless)
-        self._sieve = Sieve([entry.pattern for entry in self._entries])
+        self._harmless = Prefilter(harmless)
+        self._prefilter = Prefilter([entry.pattern for entry in self._entries])
         self._remembered: dict[bytes, list[Match]] = {}
 
     def matched_lines(self, text: bytes) -> list[MatchedLine]:
-        """`text` is a `Block`'s."""
+        """The lines of `Block.text` that some rule matches, in order."""
         matched: list[MatchedLine] = []
         false_alarms: list[int] = []
-        for start, end, suspects in self._sieve.candidates(text):
+        for start, end, suspects in self._prefilter.candidates(text):
             line = text[start:end]
             matches = self._remembered.get(line)
             if matches is None:
-                matches = self._judge(line, suspects)
+                matches = self._matches_of(line, suspects)
                 self._remember(line, matches)
             if matches:
                 matched.append(MatchedLine(start, end, matches))
-            # A line that one pattern takes is a false alarm for the others.
+            # A line that matches one pattern is still a false alarm for the others.
             if len(suspects) > len(matches):
                 false_alarms += suspects
         if false_alarms:
-            self._sieve.note_false_alarms(false_alarms, text)
+            self._prefilter.note_false_alarms(false_alarms, text)
         return matched
 
     def _remember(self, line: bytes, matches: list[Match]) -> None:
-        """Builds repeat themselves: one header's message comes once for every source file."""
+        """Lines repeat often: a message about a header comes once for every source file."""
         if len(self._remembered) >= _REMEMBERED_LINES:
             self._remembered.clear()
         if len(line) <= _WHOLE_LINE_BYTES:
             self._remembered[line] = matches
 
-    def _judge(self, raw: bytes, suspects: set[int]) -> list[Match]:
+    def _matches_of(self, raw: bytes, suspects: set[int]) -> list[Match]:
         if raw.startswith(OWN_NOTE):
             return []
         text = decode_line(raw)
-        line = comparable(text)
+        line = normalised(text)
         harmless: dict[bytes, bool] = {}
         matches: list[Match] = []
         settled = False
-        for index in self._sieve.patterns_of(suspects):
+        for index in self._prefilter.patterns_of(suspects):
             pattern, active, clears = self._entries[index]
             if (settled and not clears) or not pattern.occurs_in(line):
                 continue
             whole = len(line) <= _WHOLE_LINE_BYTES
-            for stretch in (line,) if whole else _stretches(line, pattern.ends(line)):
-                if stretch not in harmless:
-                    harmless[stretch] = self._harmless.occurs_in(stretch)
-                if clears or not (harmless[stretch] or active.unless.occurs_in(stretch)):
-                    shown = text if stretch is line else f"…{stretch.decode(errors='ignore')}…"
+            for excerpt in (line,) if whole else _excerpts(line, pattern.ends(line)):
+                if excerpt not in harmless:
+                    harmless[excerpt] = self._harmless.occurs_in(excerpt)
+                if clears or not (harmless[excerpt] or active.unless.occurs_in(excerpt)):
+                    shown = text if excerpt is line else f"…{excerpt.decode(errors='ignore')}…"
                     matches.append(Match(active, shown, clears))
                     settled |= matches[-1].stands_alone
                     break
         return matches
 
 
-def _stretches(line: bytes, match_ends: list[int]) -> list[bytes]:
-    ends = match_ends[:_STRETCHES_TRIED]
+def _excerpts(line: bytes, match_ends: list[int]) -> list[bytes]:
+    ends = match_ends[:_EXCERPTS_TRIED]
     return [line[max(0, end - _BYTES_BEFORE) : end + _BYTES_AFTER] for end in ends]
 
 

@@ -9,13 +9,14 @@ from msgspec import Struct, structs
 
 from tui.base import paths, tomlfile
 from tui.base.errors import UsageError
-from tui.diagnosis.lines import comparable
+from tui.diagnosis.lines import normalised
 from tui.diagnosis.matching import Pattern
 
 BUILTIN = Path(__file__).with_name("builtin")
 UNKNOWN = "unknown"
 
-# Strongest first. The strongest rule takes a line, and its finding is listed first.
+# Strongest first. A line belongs to the strongest rule that matches it, and findings are listed
+# in this order.
 Strength = Literal["harmless", "decisive", "specific", "generic", "symptom", "error", "wrapper"]
 RANK: dict[Strength, int] = {strength: rank for rank, strength in enumerate(get_args(Strength))}
 
@@ -34,7 +35,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     after: tuple[str, ...] = ()
     # The line counts only if an error follows soon.
     needs_error: bool = False
-    # A later line that shows that the trouble has passed.
+    # A later line that shows that the problem has gone away.
     cleared_by: tuple[str, ...] = ()
     # Causes of which this is a consequence, when the same log shows them.
     folds_under: tuple[str, ...] = ()
@@ -46,7 +47,8 @@ class _RuleFile(Struct):
 
 
 def builtin_rules() -> list[Rule]:
-    files = sorted(BUILTIN.glob("*.toml"))
+    # Earlier rules win a tie and give their text to later ones, so the fallback rules go last.
+    files = sorted(BUILTIN.glob("*.toml"), key=lambda path: (path.stem == "fallback", path.name))
     return [rule for path in files for rule in tomlfile.load(path, _RuleFile).rule]
 
 
@@ -64,7 +66,7 @@ def check_user_rules() -> None:
 
 
 def load_rules() -> list[Rule]:
-    """The user's come first, and so win a tie. A broken file is skipped: it must not end a run."""
+    """The user's rules come first, so they win a tie. A broken file is skipped, to save the run."""
     own: list[Rule] = []
     for path in user_files():
         with suppress(UsageError):
@@ -108,6 +110,10 @@ def _faults(rule: Rule) -> Iterator[tuple[str, str, str]]:
                 )
     patterns = [Pattern(source) for source in rule.patterns]
     for example in rule.examples:
-        lines = [comparable(line) for line in example.splitlines()]
+        lines = [normalised(line) for line in example.splitlines()]
         if not any(pattern.occurs_in(line) for pattern in patterns for line in lines):
-            yield "examples", f"no pattern matches the example `{example[:80]}`", "Correct either."
+            yield (
+                "examples",
+                f"no pattern matches the example `{example[:80]}`",
+                "Correct the pattern or the example.",
+            )

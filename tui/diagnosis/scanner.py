@@ -5,15 +5,9 @@ import re
 from tui.base import secrets
 from tui.base.encoding import decode_line
 from tui.base.text import strip_controls
-from tui.diagnosis.lines import Block, comparable, count_newlines
-from tui.diagnosis.ranking import Sighting, root_causes
-from tui.diagnosis.rulebook import (
-    OWN_NOTE,
-    ActiveRule,
-    Match,
-    MatchedLine,
-    current_rulebook,
-)
+from tui.diagnosis.lines import Block, count_newlines, normalised
+from tui.diagnosis.ranking import RuleHit, root_causes
+from tui.diagnosis.rulebook import OWN_NOTE, ActiveRule, Match, MatchedLine, current_rulebook
 from tui.diagnosis.rules import UNKNOWN
 from tui.model.finding import Finding
 
@@ -39,10 +33,10 @@ class Scanner:
         self._returns = 0
         self._unfinished = bytearray()
         self._context = b""
-        self._seen: dict[ActiveRule, Sighting] = {}
-        self._awaiting_error: dict[ActiveRule, Sighting] = {}
-        self._awaiting_next_line: Sighting | None = None
-        # Rules that have counted the enormous line that is being read in pieces.
+        self._seen: dict[ActiveRule, RuleHit] = {}
+        self._awaiting_error: dict[ActiveRule, RuleHit] = {}
+        self._awaiting_next_line: RuleHit | None = None
+        # While a very long line is read in pieces: the rules that have already counted it.
         self._counted_in_pieces: set[ActiveRule] | None = None
 
     def feed(self, chunk: bytes) -> None:
@@ -50,16 +44,16 @@ class Scanner:
             self._take(chunk[start : start + BLOCK_BYTES])
 
     def skip(self, size: int, lines: int) -> None:
-        """Stands for feeding whole lines that no rule matches, nor any line near them."""
+        """Passes over whole lines. No rule may match them, or any line near them."""
         self._offset += size
         self._line += lines
 
     def findings(self) -> list[Finding]:
-        """From the whole lines so far, the root cause first."""
+        """The findings in the complete lines read so far, the root cause first."""
         return [self._finding(seen, count) for seen, count in root_causes(self._seen.values())]
 
     def finish(self) -> list[Finding]:
-        """The log has ended, perhaps without a newline."""
+        """Call this when the log has ended. It also reads a last line that has no newline."""
         self._scan_unfinished()
         return self.findings()
 
@@ -80,6 +74,7 @@ class Scanner:
         self._counted_in_pieces = None
 
     def _scan_piece(self) -> None:
+        """Scans one block of a very long line. Pieces overlap, so that no match is cut in two."""
         piece = bytes(self._unfinished[:BLOCK_BYTES])
         if done := piece.rfind(b"\r") + 1:
             self._counted_in_pieces = None
@@ -97,14 +92,15 @@ class Scanner:
         block = Block(raw)
         self._continue_text(block.text, 0)
         for line in self._rulebook.matched_lines(block.text):
-            self._weigh(block, line)
+            self._apply_matches(block, line)
         if self._line == self._first_line:
             self._returns += raw.count(b"\r")
         self._line += count_newlines(raw)
         self._offset += len(raw)
         self._context = self._text_before(block, len(block.text))
 
-    def _weigh(self, block: Block, line: MatchedLine) -> None:
+    def _apply_matches(self, block: Block, line: MatchedLine) -> None:
+        """Gives the line to the strongest rule whose conditions are met."""
         for match in line.matches:
             if match.clears:
                 self._seen.pop(match.active, None)
@@ -113,7 +109,7 @@ class Scanner:
             if match.clears or not self._in_context(match.active, block, line):
                 continue
             if match.active.rule.needs_error and match.active not in self._seen:
-                self._awaiting_error[match.active] = self._sighting(match, block, line)
+                self._awaiting_error[match.active] = self._hit(match, block, line)
                 continue
             self._record(match, block, line)
             if self._awaiting_error and not match.active.rule.needs_error:
@@ -125,7 +121,7 @@ class Scanner:
             return True
         before = _FILLED_LINE.findall(self._text_before(block, line.end))
         nearby = before[-_CONTEXT_LINES - 1 :]
-        return any(active.after.occurs_in(comparable(decode_line(text))) for text in nearby)
+        return any(active.after.occurs_in(normalised(decode_line(text))) for text in nearby)
 
     def _text_before(self, block: Block, end: int) -> bytes:
         return (self._context + block.text[max(0, end - _CONTEXT_BYTES) : end])[-_CONTEXT_BYTES:]
@@ -138,7 +134,7 @@ class Scanner:
         if seen := self._seen.get(match.active):
             seen.count += 1
             return
-        seen = self._seen[match.active] = self._sighting(match, block, line)
+        seen = self._seen[match.active] = self._hit(match, block, line)
         if seen.rule.cause == UNKNOWN and seen.text.endswith(":"):
             self._awaiting_next_line = seen
             self._continue_text(block.text, line.end)
@@ -156,16 +152,16 @@ class Scanner:
                 self._seen[active] = seen
         self._awaiting_error.clear()
 
-    def _sighting(self, match: Match, block: Block, line: MatchedLine) -> Sighting:
+    def _hit(self, match: Match, block: Block, line: MatchedLine) -> RuleHit:
         number = self._line + block.newlines_before(line.start)
         offset = block.raw_offset(line.start)
-        first = number == self._first_line
-        returns = self._returns + block.raw.count(b"\r", 0, offset) if first else 0
-        return Sighting(
+        is_first = number == self._first_line
+        returns = self._returns + block.raw.count(b"\r", 0, offset) if is_first else 0
+        return RuleHit(
             match.active.rule, number, self._offset + offset, match.text.strip(), returns
         )
 
-    def _finding(self, seen: Sighting, count: int) -> Finding:
+    def _finding(self, seen: RuleHit, count: int) -> Finding:
         only_returns_end_lines = self._line <= self._first_line + 1
         return Finding(
             cause=seen.rule.cause,
@@ -178,3 +174,9 @@ class Scanner:
             count=1 if seen.rule.cause == UNKNOWN else count,
             offset=seen.offset,
         )
+
+
+def diagnose_bytes(log: bytes) -> list[Finding]:
+    scanner = Scanner()
+    scanner.feed(log)
+    return scanner.finish()
