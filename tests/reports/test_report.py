@@ -9,7 +9,7 @@ from tests.reports.recorded import AWKWARD, PEAK, write_run
 from tests.rig import require
 from tests.rig.cli import stoker
 from tui.base.text import format_size
-from tui.reports import timeline
+from tui.reports import document, timeline
 from tui.runs import events
 
 SECRET = {"HF_TOKEN": "from-the-environment"}
@@ -115,3 +115,10 @@ def test_a_timeline_keeps_its_size_and_its_peak_however_long_the_run():
 def test_jobs_of_different_moments_are_not_added_up():
     samples = [events.Sampled(running=8), events.Sampled(held=8)]
     assert "8 running, 0 held" in timeline.build(samples, 60).tips[0].name
+
+
+def test_the_end_of_a_gbk_log_is_readable():
+    run = write_run()
+    with run.log_path.open("ab") as log:
+        log.write("ld: 设备上没有空间\n".encode("gbk"))
+    assert "ld: 设备上没有空间" in document.render(run, markdown=True)

@@ -11,7 +11,7 @@ from tests.standins import nvml
 from tests.telemetry.watching import read_gpus
 from tui.inside.probes.telemetry import MemoryProbe
 from tui.telemetry.memory import RawMemory, read_memory
-from tui.telemetry.memory_alerts import judge
+from tui.telemetry.memory_alerts import alert_for
 from tui.telemetry.model import Memory, Pressure
 
 GIB = 1 << 30
@@ -80,7 +80,7 @@ def memory_with(limit_gib, available_gib, some=0, full=0, history=()):
     ],
 )
 def test_warning(memory, level, words):
-    found, warning = judge(memory, interval_s=2)
+    found, warning = alert_for(memory, interval_s=2)
     assert (found, bool(warning)) == (level, bool(words))
     assert words in warning
 

@@ -3,7 +3,6 @@ import threading
 import pytest
 
 from tests.rig import uids_with_no_account, wait_for
-from tui.base.secrets import Masker
 from tui.telemetry import containers, xids
 from tui.telemetry.lookups import Lookups
 from tui.telemetry.owners import masked_command
@@ -51,6 +50,13 @@ def test_a_pod_is_named_from_the_kubelets_log_folders(tmp_path, monkeypatch):
     assert wait_for(lambda: names.of(pod).name, "the name") == "research/trainer-0"
 
 
+def test_a_container_keeps_its_id_when_no_engine_answers():
+    container, names = containers.parse_cgroups(f"0::/docker/{ID}"), containers.Names()
+    names.of(container)
+    names.wait(30)
+    assert names.of(container).label == "docker:0123456789ab"
+
+
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [
@@ -62,12 +68,13 @@ def test_a_pod_is_named_from_the_kubelets_log_folders(tmp_path, monkeypatch):
         (["run", "from-the-environment"], "run ***"),
     ],
 )
-def test_masked_command(arguments, shown):
-    assert masked_command(arguments, Masker({"MY_TOKEN": "from-the-environment"})) == shown
+def test_masked_command(arguments, shown, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "from-the-environment")
+    assert masked_command(arguments) == shown
 
 
 def test_a_long_command_is_cut():
-    assert len(masked_command(["x" * 1_000_000], Masker({}))) == 400
+    assert len(masked_command(["x" * 1_000_000])) == 400
 
 
 def test_a_stuck_look_up_blocks_nobody_and_is_not_repeated():

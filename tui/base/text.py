@@ -1,6 +1,7 @@
 """Sizes and durations as people read them, and text that is safe to print."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 from tui.base.ansi import strip_escapes
 
@@ -41,6 +42,16 @@ def format_duration(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Columns that line up in a terminal, where a Chinese character is two cells wide."""
+    # Imported here, since every command loads this module and few print a table.
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [header, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
 
 
 def one_line(text: str) -> str:

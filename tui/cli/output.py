@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tui.base.secrets import mask
-from tui.base.text import strip_controls
+from tui.base.text import format_table, strip_controls
 
 if TYPE_CHECKING:
     from tui.model.finding import Finding
@@ -31,20 +31,15 @@ def print_json(data: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The last column is not padded, so it may hold text of any width."""
-    lines = [header, *rows]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
-    say("\n".join("  ".join([*map(str.ljust, line, widths), line[-1]]) for line in lines))
+    say(format_table(header, rows))
 
 
 def print_findings(findings: Sequence["Finding"], *, error: bool = False) -> None:
     for finding in findings:
-        place = f", line {finding.line}" if finding.line else ""
-        times = f", {finding.count} times" if finding.count > 1 else ""
         parts = [
             indent(finding.text, "> "),
             finding.explanation.strip(),
             f"Fix: {finding.fix.strip()}" if finding.fix else "",
         ]
-        heading = f"{finding.title or finding.cause} [{finding.cause}{place}{times}]"
+        heading = f"{finding.title or finding.cause} [{finding.reference}]"
         say("\n".join(["", heading, *(indent(part, "  ") for part in parts if part)]), error=error)

@@ -28,7 +28,7 @@ def report(
 
     folder = find_run(run)
     markdown = markdown or (output or "").lower().endswith(".md")
-    content = (document.as_markdown if markdown else document.as_html)(folder).encode()
+    content = document.render(folder, markdown=markdown).encode()
     if output == "-" or (markdown and output is None):
         sys.stdout.buffer.write(content)
         return

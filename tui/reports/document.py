@@ -6,16 +6,16 @@ import platform
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tui import __version__
-from tui.base import secrets
+from tui.base.encoding import decode_line
 from tui.base.errors import StokerError
-from tui.base.secrets import Masker
+from tui.base.secrets import mask, masker
 from tui.base.text import format_duration, format_size, strip_controls
 from tui.model.plan import Plan
 from tui.model.smoke import SmokeReport
@@ -36,13 +36,15 @@ class _Verbatim(str):
     """Markdown that is safe as it stands."""
 
 
-def _log_tail(run: RunFolder, masker: Masker) -> str:
+def _log_tail(run: RunFolder) -> str:
     with contextlib.suppress(FileNotFoundError), run.log_path.open("rb") as log:
         start = log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        text = "\n".join(map(decode_line, log.read(_TAIL_BYTES).split(b"\n")))
         # Masked before lines are cut, since half of a secret is not recognised.
-        text = masker.text(log.read(_TAIL_BYTES).decode(errors="replace"))
-        lines = text.rstrip().split("\n")[bool(start) :][-_TAIL_LINES:]
-        return "\n".join(line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE] for line in lines)
+        lines = mask(text).rstrip().split("\n")
+        # Unless the whole log was read, the first line is incomplete.
+        tail = (lines[1:] if start else lines)[-_TAIL_LINES:]
+        return "\n".join(line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE] for line in tail)
     return ""
 
 
@@ -77,7 +79,7 @@ def _smoke_setting(smoke: SmokeReport) -> str:
     return ", ".join(filter(None, [where, ranks, smoke.backend, smoke.transport]))
 
 
-def _contents(run: RunFolder, masker: Masker) -> dict[str, Any]:
+def _contents(run: RunFolder) -> dict[str, Any]:
     state = run.state()
     try:
         plan = run.plan()
@@ -93,61 +95,53 @@ def _contents(run: RunFolder, masker: Masker) -> dict[str, Any]:
         "findings": list(dict.fromkeys([*state.findings, *(smoke.findings if smoke else ())])),
         "smoke_setting": smoke and _smoke_setting(smoke),
         "commands": "\n".join(_commands(state, plan)),
-        "log_tail": "" if state.state == "succeeded" else _log_tail(run, masker),
+        "log_tail": "" if state.state == "succeeded" else _log_tail(run),
     }
 
 
-def _render(template: str, contents: dict[str, Any], **options: Any) -> str:
-    filters = options.pop("filters")
+class _Escaper:
+    """Makes each value safe to put in a report: no secret, no terminal escape and no markup."""
+
+    def __init__(self) -> None:
+        self._masker = masker()
+
+    def _clean(self, value: object) -> str:
+        return self._masker.text(strip_controls(str(value)))
+
+    def html(self, value: object) -> object:
+        """Jinja escapes the result. `Markup` is a subclass of `str`, and is already clean."""
+        return self._clean(value) if type(value) is str else value
+
+    def html_prose(self, text: str) -> Markup:
+        return Markup(_CODE_SPAN.sub(r"<code>\1</code>", str(escape(self._clean(text).strip()))))
+
+    def markdown(self, value: object) -> str:
+        if isinstance(value, _Verbatim):
+            return value
+        escaped = _MARKDOWN_ACTIVE.sub(r"\\\g<0>", " ".join(self._clean(value).split()))
+        # A backslash does not stop GitHub from notifying @someone, but a word joiner does.
+        return _MENTION.sub("@\u2060", escaped)
+
+    def markdown_block(self, text: str) -> _Verbatim:
+        text = self._clean(text).strip("\n")
+        # The fence must be longer than any run of backticks in the text.
+        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+        return _Verbatim(f"{fence}text\n{text}\n{fence}")
+
+
+def render(run: RunFolder, *, markdown: bool) -> str:
+    """The report as Markdown, or else as HTML."""
+    escaper = _Escaper()
     environment = Environment(
         loader=PackageLoader("tui.reports"),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        **options,
+        autoescape=not markdown,
+        finalize=escaper.markdown if markdown else escaper.html,
     )
-    environment.filters.update(filters, size=format_size, duration=format_duration)
-    return environment.get_template(template).render(contents)
-
-
-def _cleaner(masker: Masker) -> Callable[[object], str]:
-    return lambda value: masker.text(strip_controls(str(value)))
-
-
-def as_html(run: RunFolder) -> str:
-    masker = secrets.masker()
-    clean = _cleaner(masker)
-
-    def prose(text: str) -> Markup:
-        return Markup(_CODE_SPAN.sub(r"<code>\1</code>", str(escape(clean(text).strip()))))
-
-    def finalize(value: object) -> object:
-        return clean(value) if type(value) is str else value
-
-    contents = _contents(run, masker)
-    return _render(
-        "report.html", contents, autoescape=True, finalize=finalize, filters={"prose": prose}
-    )
-
-
-def _fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-
-
-def as_markdown(run: RunFolder) -> str:
-    masker = secrets.masker()
-    clean = _cleaner(masker)
-
-    def block(text: str) -> _Verbatim:
-        text = clean(text).strip("\n")
-        return _Verbatim(f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}")
-
-    def inline(value: object) -> str:
-        if isinstance(value, _Verbatim):
-            return value
-        escaped = _MARKDOWN_ACTIVE.sub(r"\\\g<0>", " ".join(clean(value).split()))
-        # A backslash does not stop GitHub from calling @someone, but a word joiner does.
-        return _MENTION.sub("@\u2060", escaped)
-
-    return _render("report.md", _contents(run, masker), finalize=inline, filters={"block": block})
+    environment.filters.update(size=format_size, duration=format_duration)
+    environment.filters.update(prose=escaper.html_prose, block=escaper.markdown_block)
+    template = environment.get_template("report.md" if markdown else "report.html")
+    return template.render(_contents(run))

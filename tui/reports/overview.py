@@ -1,19 +1,16 @@
-"""One reading of a machine, printed."""
+"""One reading of a machine, as the text or the JSON that `stoker top` prints."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
-from rich.cells import cell_len, set_cell_size
 
-from tui.base.text import format_duration, format_size
+from tui.base.text import format_duration, format_size, format_table
+from tui.reports.gpu_cells import MISSING, ecc_errors, rate, short_name, show, used_of_total
 from tui.runs.public import PublicRun
 from tui.telemetry.model import Consumer, Gpu, GpuProcess, Gpus, Memory, Snapshot
 
-T = TypeVar("T")
-
-_MISSING = "n/a"
-# The readings that the table of GPUs shows, in the words that explain their absence.
+# The fields in the table of GPUs, and what each is called in the note that says why it is missing.
 _SHOWN = {
     "utilisation_percent": "utilisation",
     "memory_used_bytes": "memory",
@@ -52,24 +49,8 @@ def as_text(snapshot: Snapshot, runs: Sequence[PublicRun]) -> str:
     return "\n\n".join("\n".join(lines) for lines in [*sections, _runs(runs)] if lines)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = [header, *rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines]
-
-
-def _show(value: T | None, how: Callable[[T], str]) -> str:
-    return _MISSING if value is None else how(value)
-
-
-def _of(used: int | None, total: int | None) -> str:
-    return _show(used, lambda size: f"{format_size(size)} / {_show(total, format_size)}")
-
-
 def _traffic(received: float | None, sent: float | None) -> str:
-    if received is None or sent is None:
-        return _MISSING
-    return f"{format_size(received + sent)}/s"
+    return MISSING if received is None or sent is None else rate(received + sent)
 
 
 def _remarks(gpu: Gpu) -> list[str]:
@@ -77,14 +58,12 @@ def _remarks(gpu: Gpu) -> list[str]:
     if gpu.throttle_reasons:
         remarks.append(f"Slowed by: {', '.join(gpu.throttle_reasons)}.")
     if gpu.ecc_corrected or gpu.ecc_uncorrected:
-        remarks.append(
-            f"ECC errors: {gpu.ecc_uncorrected} uncorrected, {gpu.ecc_corrected} corrected."
-        )
+        remarks.append(f"ECC errors: {ecc_errors(gpu)}.")
     for xid in gpu.xids or ():
         remarks.append(f"Xid {xid.code}{': ' if xid.meaning else ''}{xid.meaning}.")
     for mig in gpu.mig_instances:
-        memory = _of(mig.memory_used_bytes, mig.memory_total_bytes)
-        remarks.append(f"MIG instance {mig.id} ({mig.profile or _MISSING}): {memory}.")
+        memory = used_of_total(mig.memory_used_bytes, mig.memory_total_bytes)
+        remarks.append(f"MIG instance {mig.id} ({mig.profile or MISSING}): {memory}.")
     return remarks
 
 
@@ -94,14 +73,14 @@ def _gpus(gpus: Gpus) -> list[str]:
     rows = [
         (
             str(gpu.index),
-            (gpu.name or _MISSING).removeprefix("NVIDIA "),
-            _show(gpu.utilisation_percent, "{}%".format)
+            short_name(gpu),
+            show(gpu.utilisation_percent, "{}%".format)
             if gpu.status == "ok"
             else gpu.status.upper(),
-            _of(gpu.memory_used_bytes, gpu.memory_total_bytes),
-            _show(gpu.temperature_c, "{} C".format),
-            _show(gpu.power_w, "{:.0f} W".format),
-            _show(gpu.sm_clock_mhz, "{} MHz".format),
+            used_of_total(gpu.memory_used_bytes, gpu.memory_total_bytes),
+            show(gpu.temperature_c, "{} C".format),
+            show(gpu.power_w, "{:.0f} W".format),
+            show(gpu.sm_clock_mhz, "{} MHz".format),
             _traffic(gpu.pcie_rx_bytes_per_s, gpu.pcie_tx_bytes_per_s),
             _traffic(gpu.nvlink_rx_bytes_per_s, gpu.nvlink_tx_bytes_per_s),
         )
@@ -114,10 +93,10 @@ def _gpus(gpus: Gpus) -> list[str]:
                 absent.setdefault(f"{words}: {gpu.missing[field]}", []).append(str(gpu.index))
     header = ("GPU", "NAME", "USE", "MEMORY", "TEMP", "POWER", "CLOCK", "PCIE", "NVLINK")
     return [
-        f"Driver {gpus.driver_version}, for CUDA up to {gpus.cuda_version or _MISSING}",
-        *_table(header, rows),
+        f"Driver {gpus.driver_version}, for CUDA up to {gpus.cuda_version or MISSING}",
+        format_table(header, rows),
         *(f"GPU {gpu.index}: {remark}" for gpu in gpus.devices for remark in _remarks(gpu)),
-        *(f"{_MISSING} on GPU {','.join(which)}, {why}" for why, which in absent.items()),
+        *(f"{MISSING} on GPU {','.join(which)}, {why}" for why, which in absent.items()),
     ]
 
 
@@ -131,14 +110,15 @@ def _process(gpu: Gpu, process: GpuProcess) -> tuple[str, ...]:
         str(process.pid),
         process.user or "?",
         container,
-        _show(process.memory_bytes, format_size),
-        process.command or f"({process.missing.get('command', _MISSING)})",
+        show(process.memory_bytes, format_size),
+        process.command or f"({process.missing.get('command', MISSING)})",
     )
 
 
 def _processes(gpus: Gpus) -> list[str]:
     rows = [_process(gpu, process) for gpu in gpus.devices for process in gpu.processes or ()]
-    return _table(("GPU", "PID", "USER", "CONTAINER", "MEMORY", "COMMAND"), rows) if rows else []
+    header = ("GPU", "PID", "USER", "CONTAINER", "MEMORY", "COMMAND")
+    return [format_table(header, rows)] if rows else []
 
 
 def _largest(title: str, consumers: Sequence[Consumer] | None) -> list[str]:
@@ -148,17 +128,17 @@ def _largest(title: str, consumers: Sequence[Consumer] | None) -> list[str]:
 
 def _memory(memory: Memory) -> list[str]:
     if memory.limit_bytes is None:
-        return [f"RAM: {memory.missing.get('limit_bytes', _MISSING)}"]
+        return [f"RAM: {memory.missing.get('limit_bytes', MISSING)}"]
     limit = ""
     if memory.limit_source == "cgroup":
-        limit = f" (a cgroup's limit; the machine has {_show(memory.total_bytes, format_size)})"
-    swap = _of(memory.swap_used_bytes, memory.swap_total_bytes)
-    pressure = f"{_MISSING} ({memory.missing.get('pressure')})"
+        limit = f" (a cgroup's limit; the machine has {show(memory.total_bytes, format_size)})"
+    swap = used_of_total(memory.swap_used_bytes, memory.swap_total_bytes)
+    pressure = f"{MISSING} ({memory.missing.get('pressure')})"
     if memory.pressure:
         pressure = f"some {memory.pressure.some_percent:g}%, full {memory.pressure.full_percent:g}%"
     return [
-        f"RAM: {_of(memory.used_bytes, memory.limit_bytes)} used, "
-        f"{_show(memory.available_bytes, format_size)} available{limit}",
+        f"RAM: {used_of_total(memory.used_bytes, memory.limit_bytes)} used, "
+        f"{show(memory.available_bytes, format_size)} available{limit}",
         *([f"{memory.level.upper()}: {memory.warning}"] if memory.warning else []),
         f"Swap: {'none' if memory.swap_total_bytes == 0 else swap}",
         f"Pressure: {pressure}",
@@ -184,4 +164,5 @@ def _runs(runs: Sequence[PublicRun]) -> list[str]:
         )
         for run in runs
     ]
-    return _table(("RUN", "OWNER", "RECIPE", "STATE", "STAGE", "JOBS", "MEMORY", "TIME"), rows)
+    header = ("RUN", "OWNER", "RECIPE", "STATE", "STAGE", "JOBS", "MEMORY", "TIME")
+    return [format_table(header, rows)]

@@ -12,9 +12,8 @@ from prometheus_client.registry import Collector
 
 from tui.base.errors import StokerError, UsageError
 from tui.runs.public import PublicRun, list_public
-from tui.telemetry.model import Gpu, Memory, Snapshot
+from tui.telemetry.model import THROTTLE_REASONS, Gpu, Memory, Snapshot
 from tui.telemetry.monitor import Monitor, read_machine
-from tui.telemetry.nvml import THROTTLE_REASONS
 
 _INTERVAL_S = 5
 _FIRST_READING_S = 10
@@ -32,18 +31,18 @@ DESCRIPTIONS = {
     "gpu_power_watts": "Power drawn.",
     "gpu_power_limit_watts": "The power limit in force.",
     "gpu_clock_hertz": "The SM and memory clocks.",
-    "gpu_throttled": "1 while this reason holds the clocks back.",
+    "gpu_throttled": "1 while the clocks are lowered for this reason.",
     "gpu_ecc_errors_total": "Corrected and uncorrected ECC errors since the driver was loaded.",
     "gpu_xid_errors_total": "Xid errors, by code.",
     "gpu_traffic_bytes_per_second": "PCIe and NVLink traffic, in each direction.",
     "gpu_nvlinks_active": "NVLinks that are up.",
     "gpu_mig_memory_used_bytes": "Memory in use in a MIG instance.",
     "gpu_user_memory_bytes": "GPU memory that one user holds, in one container or none.",
-    "memory_limit_bytes": "The machine's RAM, or a tighter cgroup limit around the exporter.",
+    "memory_limit_bytes": "The machine's RAM, or the exporter's cgroup limit if that is lower.",
     "memory_used_bytes": "RAM in use, within that limit.",
-    "memory_available_bytes": "RAM still to be had, within that limit.",
+    "memory_available_bytes": "RAM that is still available, within that limit.",
     "memory_pressure_ratio": "The share of the last 10 s that some or all tasks waited for RAM.",
-    "memory_warning_level": "0 is sound, 1 a warning, 2 critical.",
+    "memory_warning_level": "0 is normal, 1 is a warning and 2 is critical.",
     "memory_user_bytes": "RAM of the largest users.",
     "memory_container_bytes": "RAM of the largest containers.",
     "swap_used_bytes": "Swap in use.",
@@ -84,7 +83,7 @@ def _gpu(gpu: Gpu) -> Iterator[Sample]:
             rate = getattr(gpu, f"{link}_{direction}_bytes_per_s")
             yield "gpu_traffic_bytes_per_second", {"link": link, "direction": direction}, rate
     if gpu.throttle_reasons is not None:
-        for reason in THROTTLE_REASONS.values():
+        for reason in THROTTLE_REASONS:
             yield "gpu_throttled", {"reason": reason}, reason in gpu.throttle_reasons
     for xid in gpu.xids or ():
         yield "gpu_xid_errors_total", {"xid": str(xid.code)}, xid.count
@@ -177,7 +176,7 @@ def read_once() -> bytes:
 
 
 def serve(address: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until interrupted. A scrape takes the latest readings, and never waits for the driver."""
+    """Serves until interrupted. A scrape gets the latest readings, and never waits for NVML."""
     if not address.strip():
         raise UsageError("--address is empty.", "Give 127.0.0.1, or 0.0.0.0 for every interface.")
     with closing(Monitor(_INTERVAL_S).start()) as monitor:

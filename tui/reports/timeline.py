@@ -11,6 +11,9 @@ COLUMNS = 300
 _MOST_SPANS = 200
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 _MEASURES = ("memory_bytes", "budget_bytes", "running", "limit")
+_PAUSE_NAMES = {"pause": "paused", "drain": "draining"}
+_DAY_S = 86400
+_MOST_TIME_STEPS = 7
 
 Column = events.Sampled | None
 
@@ -46,7 +49,7 @@ class Timeline:
     # (position, label)
     ticks: list[tuple[float, str]] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    # The readings under the pointer.
+    # The tooltips that show a column's readings.
     tips: list[Span] = field(default_factory=list)
 
 
@@ -54,12 +57,12 @@ def _higher(first: Column, second: events.Sampled) -> events.Sampled:
     if first is None:
         return second
     highest = {name: max(getattr(first, name), getattr(second, name)) for name in _MEASURES}
-    # Held jobs are drawn on top of running ones, so it is their sum that must be a true reading.
+    # Held jobs are drawn on top of running ones, so their sum must match a real sample.
     jobs = max(first.running + first.held, second.running + second.held)
     return events.Sampled(held=jobs - highest["running"], **highest)
 
 
-def _switch(spans: list[Span], position: float, name: str | None) -> None:
+def _start_span(spans: list[Span], position: float, name: str | None) -> None:
     """End the open span, and start one called `name`."""
     if spans and spans[-1].end == 100:
         spans[-1].end = position
@@ -74,7 +77,7 @@ def build(recorded: Iterable[events.Event], elapsed_s: float) -> Timeline:
     latest: Column = None
     reached = 0
 
-    def hold_until(column: int) -> None:
+    def repeat_latest_until(column: int) -> None:
         nonlocal reached
         for skipped in range(reached + 1, column):
             columns[skipped] = latest
@@ -85,23 +88,21 @@ def build(recorded: Iterable[events.Event], elapsed_s: float) -> Timeline:
         column = min(COLUMNS - 1, int(position * COLUMNS / 100))
         match event:
             case events.Sampled():
-                hold_until(column)
+                repeat_latest_until(column)
                 columns[column], latest = _higher(columns[column], event), event
             case events.StepFinished() | events.RunStarted():
-                hold_until(column)
+                repeat_latest_until(column)
                 latest = None
             case events.StageStarted():
-                _switch(timeline.stages, position, event.stage)
+                _start_span(timeline.stages, position, event.stage)
             case events.Controlled():
-                mode = event.controls.mode
-                _switch(
-                    timeline.pauses, position, {"pause": "paused", "drain": "draining"}.get(mode)
-                )
+                _start_span(timeline.pauses, position, _PAUSE_NAMES.get(event.controls.mode))
         if isinstance(event, events.RunStarted):
-            _switch(timeline.pauses, position, None)
-    hold_until(COLUMNS)
+            _start_span(timeline.pauses, position, None)
+    repeat_latest_until(COLUMNS)
 
-    step_s = next((s for s in _TIME_STEPS_S if elapsed_s / s <= 7), 86400 * (1 + elapsed_s // 6e5))
+    whole_days_s = _DAY_S * math.ceil(elapsed_s / _DAY_S / _MOST_TIME_STEPS)
+    step_s = next((s for s in _TIME_STEPS_S if elapsed_s / s <= _MOST_TIME_STEPS), whole_days_s)
     timeline.ticks = [
         (100 * tick * step_s / (elapsed_s or 1), format_duration(tick * step_s))
         for tick in range(int(elapsed_s * 0.97 / step_s) + 1)
@@ -160,7 +161,7 @@ def _memory_chart(columns: Sequence[Column]) -> Chart:
     description = f"Sampled peak {format_size(_peak(used))}"
     if _peak(budget):
         description += f", of a budget of up to {format_size(_peak(budget))}"
-    # A budget that was never near would flatten the chart.
+    # A budget far above the use is left out, since it would flatten the chart.
     if _peak(budget) > 4 * _peak(used):
         budget = [None]
     top, ticks = _scale(_peak(used, budget), format_size)

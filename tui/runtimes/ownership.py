@@ -13,9 +13,9 @@ import msgspec
 
 from tui.base import paths, users
 from tui.model.plan import Step
+from tui.telemetry.model import USER_LABEL
 
 OWNER_LABEL = "stoker.owner"
-USER_LABEL = "stoker.user"
 SOURCE_LABEL = "stoker.source"
 PREPARED_LABEL = "stoker.prepared"
 

@@ -18,8 +18,8 @@ _NESTED_BEGINS = re.compile(rb"Performing (?:\w+ )?build step for '([^']*)")
 _NESTED_ENDS = re.compile(rb"(?:Completed|(?:Performing|No) install step for) '([^']*)")
 _OUTER_STEP = re.compile(rb"(?:step for|Completed|Creating directories for) '")
 
-# Parallel jobs print a little out of order, and skip a little.
-_SLACK = 2
+# Parallel jobs print out of order, so make's percentage may fall or jump by this much.
+_SLACK_PERCENT = 2
 # Ninja's `[0/2] Re-checking globbed directories` and bazel's first counts are not the build's.
 _LEAST_NINJA_TOTAL = 3
 _LEAST_BAZEL_TOTAL = 10
@@ -34,7 +34,7 @@ class _Count:
 
 
 class Progress:
-    """Follows the outermost build. A nested one prints counts of its own, which are told apart."""
+    """Follows the outermost build. Nested builds print counts too, and those are ignored."""
 
     def __init__(self) -> None:
         self._outer: _Count | None = None
@@ -49,7 +49,7 @@ class Progress:
         """`lines` starts at the beginning of a line."""
         last_mark = b"\n"
         for line in _LINE.findall(b"\n" + lines):
-            # Thousands of lines share one percentage, and only one that names a project is news.
+            # Thousands of lines share one percentage. Only those that name a project matter.
             if line.startswith(last_mark) and b"'" not in line:
                 continue
             if count := _parse(line):
@@ -79,15 +79,15 @@ class Progress:
         if count.kind == "bazel":
             return True
         if count.kind == "ninja":
-            # Its total shrinks as it finds work that is not needed.
+            # Ninja's total shrinks as it finds work that is not needed.
             known = any(nested.total == count.total for nested in self._nested)
             return ahead >= 0 if count.total == outer.total else ahead == 1 and not known
         if _OUTER_STEP.search(line):
-            return ahead >= -_SLACK
+            return ahead >= -_SLACK_PERCENT
         nearest = self._nearest_nested(count)
-        if nearest and count.done - nearest.done <= max(ahead, _SLACK):
+        if nearest and count.done - nearest.done <= max(ahead, _SLACK_PERCENT):
             return False
-        return ahead >= -_SLACK and (ahead <= _SLACK or not self._open_projects)
+        return ahead >= -_SLACK_PERCENT and (ahead <= _SLACK_PERCENT or not self._open_projects)
 
     def _nearest_nested(self, count: _Count) -> _Count | None:
         behind = [
@@ -117,4 +117,4 @@ def _parse(line: bytes) -> _Count | None:
         done, total = (int(mark[name].replace(b",", b"") or 0) for name in ("done", "total"))
         count = _Count("bazel" if mark["gap"] else "ninja", done, total)
         least = _LEAST_BAZEL_TOTAL if mark["gap"] else _LEAST_NINJA_TOTAL
-    return count if count.done <= count.total >= least else None
+    return count if count.total >= max(count.done, least) else None

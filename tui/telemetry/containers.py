@@ -6,19 +6,21 @@ import os
 import re
 import threading
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from tui.base import host
 from tui.base.text import one_line
 from tui.base.users import user_name
+from tui.inside.linux.cgroups import memberships
 from tui.telemetry.lookups import Lookups
-from tui.telemetry.model import Container
+from tui.telemetry.model import USER_LABEL, Container
 
 POD_LOGS = Path("/var/log/pods")
-OWNER_LABEL = "stoker.user"
 _ASK_AGAIN_S = 600
-_ENGINE_TURNS = threading.Semaphore(2)
+_TIMEOUT_S = 10
+_ENGINE_CALLS = threading.Semaphore(2)
 
 _CGROUP = re.compile(
     r"""
@@ -36,9 +38,8 @@ _USER_SLICE = re.compile(r"^/user\.slice/user-(\d+)\.slice/")
 
 
 def parse_cgroups(cgroups: str) -> Container | None:
-    """From the text of /proc/PID/cgroup. Of nested containers, the outermost."""
-    for line in cgroups.splitlines():
-        path = line.split(":", 2)[-1]
+    """The container that a /proc/PID/cgroup file shows. If they are nested, the outermost."""
+    for path in memberships(cgroups).values():
         if (found := _CGROUP.search(path)) and (engine := found.lastgroup):
             name = one_line(found[engine])
             rootless = _USER_SLICE.match(path)
@@ -52,7 +53,7 @@ def parse_cgroups(cgroups: str) -> Container | None:
 
 
 def container_of(pid: int, cgroups: str) -> Container | None:
-    """Some engines make cgroups alike, but mount files from folders with their own names."""
+    """Some engines name their cgroups alike, so the process's mounts tell them apart."""
     if not (container := parse_cgroups(cgroups)):
         return None
     signs = {
@@ -78,23 +79,30 @@ def _pod_name(uid: str) -> str | None:
     return None
 
 
+def _inspect(container: Container) -> Any:
+    """What the container's engine says about it."""
+    if container.engine == "podman":
+        # Podman has no daemon, and so usually no socket for the SDK.
+        answer = host.run(["podman", "container", "inspect", container.id], timeout_s=_TIMEOUT_S)
+        return json.loads(answer.stdout)[0]
+    # Imported here, on a background thread, since it takes over 100 ms.
+    import docker
+
+    with contextlib.closing(docker.from_env(timeout=_TIMEOUT_S)) as client:
+        return client.api.inspect_container(container.id)
+
+
 def _named(container: Container) -> Container:
     if container.engine == "kubernetes":
         return replace(container, name=_pod_name(container.id))
-    if container.engine not in ("docker", "podman"):
-        return container
-    with _ENGINE_TURNS:
-        answer = host.run([container.engine, "container", "inspect", container.id], timeout_s=10)
-    try:
-        details = json.loads(answer.stdout)[0]
-        owner = (details["Config"]["Labels"] or {}).get(OWNER_LABEL)
-        return replace(
-            container,
-            name=one_line(details["Name"].lstrip("/")),
-            owner=container.owner or (owner and one_line(owner)),
-        )
-    except (ValueError, LookupError, TypeError):
-        return container
+    if container.engine in ("docker", "podman"):
+        # The name is optional, and each of the SDK's transports raises errors of its own.
+        with _ENGINE_CALLS, contextlib.suppress(Exception):
+            details = _inspect(container)
+            user = one_line((details["Config"]["Labels"] or {}).get(USER_LABEL, ""))
+            name = one_line(details["Name"].lstrip("/"))
+            return replace(container, name=name, owner=container.owner or user or None)
+    return container
 
 
 class Names:

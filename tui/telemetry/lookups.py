@@ -1,4 +1,4 @@
-"""Answers that may be slow or never come, such as an engine's or a stuck process's."""
+"""A cache that is filled in the background, for calls that may be slow or never return."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Lookups(Generic[T]):
-    """Each key has at most one thread at work, and its old answer stands until a new one comes."""
+    """At most one thread runs for each key. Its old answer is used until a new one arrives."""
 
     def __init__(self, keep_s: float) -> None:
         self.keep_s = keep_s
@@ -30,7 +30,7 @@ class Lookups(Generic[T]):
             return answer
 
     def wait(self, patience_s: float) -> None:
-        """Until every look-up has ended, or has been at work for `patience_s`."""
+        """Waits until every look-up has ended, or has run for `patience_s`."""
         with self._lock:
             working = list(self._working.values())
         for started, thread in working:

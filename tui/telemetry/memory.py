@@ -35,5 +35,5 @@ class RawMemory(Struct):
 
 
 def read_memory(probe: MemoryProbe | None = None) -> Memory:
-    """This machine's, without who uses it. Keep a probe to read often."""
+    """This machine's memory, without its users. Pass the same probe when reading often."""
     return RawMemory(**(probe or MemoryProbe()).read()).as_memory()

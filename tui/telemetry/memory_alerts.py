@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tui.base.text import format_duration, format_size
 from tui.telemetry.model import Level, Memory
 
-# Memory is short below this share of the limit, unless that is still more than this many bytes.
+# Each is a share of the limit and a number of bytes. Memory is short when it is below both.
 _CRITICAL = (0.03, 4 << 30)
 _LOW = (0.10, 24 << 30)
 _STALLED_PERCENT = 10
@@ -18,7 +18,10 @@ def _is_below(available: int, limit: int, mark: tuple[float, int]) -> bool:
 
 
 def _seconds_left(used_percent: Sequence[float | None], interval_s: float) -> float | None:
-    """At the slower of the two halves of the last while, so that one jump is not a trend."""
+    """When memory will be full, if its use keeps rising.
+
+    Of the two halves of the last `_TREND_S`, the slower one counts, so one jump is not a trend.
+    """
     half = max(1, round(_TREND_S / interval_s / 2))
     if len(used_percent) <= 2 * half:
         return None
@@ -29,7 +32,7 @@ def _seconds_left(used_percent: Sequence[float | None], interval_s: float) -> fl
     return (100 - last) / rise * half * interval_s if rise > 0 else None
 
 
-def judge(memory: Memory, interval_s: float) -> tuple[Level, str]:
+def alert_for(memory: Memory, interval_s: float) -> tuple[Level, str]:
     available, limit, pressure = memory.available_bytes, memory.limit_bytes, memory.pressure
     if available is None or not limit:
         return "ok", ""

@@ -1,7 +1,7 @@
 """Readings of one machine.
 
 A reading that is missing is None, and its struct's `missing` gives the reason under the field's
-name. Names and commands are masked and free of terminal escapes, but are still foreign text.
+name. Names and commands are masked and free of terminal escapes, but others chose their text.
 Histories run from oldest to newest, one value an interval.
 """
 
@@ -11,6 +11,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 HISTORY_LENGTH = 120
+# The label in which Stoker's containers name the user who started them.
+USER_LABEL = "stoker.user"
+# Why a GPU's clocks may be lowered: Stoker's words, NVML's bit, and nvidia-smi's name if any.
+THROTTLE_REASONS = {
+    "clocks set": (0x02, "applications_clocks_setting"),
+    "power cap": (0x04, "sw_power_cap"),
+    "hardware slowdown": (0x08, "hw_slowdown"),
+    "sync boost": (0x10, "sync_boost"),
+    "thermal": (0x20, "sw_thermal_slowdown"),
+    "overheating": (0x40, "hw_thermal_slowdown"),
+    "power brake": (0x80, "hw_power_brake_slowdown"),
+    "display clock": (0x100, "display_clocks_setting"),
+    "board limit": (0x200, None),
+    "reliability": (0x400, None),
+}
 
 GpuStatus = Literal["ok", "lost", "hung", "error"]
 Level = Literal["ok", "warn", "critical"]
@@ -45,7 +60,7 @@ class GpuProcess(Struct, frozen=True, kw_only=True):
     command: str | None = None
     # The id of its MIG GPU instance.
     mig_instance: int | None = None
-    # It only draws, as a display server does.
+    # It uses the GPU only for graphics, as a display server does.
     graphics_only: bool = False
     missing: dict[str, str] = {}
 
@@ -70,7 +85,7 @@ class Xid(Struct, frozen=True, kw_only=True):
 class Gpu(Struct, frozen=True, kw_only=True):
     # NVML's index, which follows the PCI bus. CUDA's own order may differ.
     index: int
-    # Anything but "ok" comes with a sentence in `problem`, and with no moving readings.
+    # Anything but "ok" comes with a sentence in `problem`, and with no readings that change.
     status: GpuStatus = "ok"
     problem: str = ""
     uuid: str | None = None
@@ -92,7 +107,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     sm_clock_mhz: int | None = None
     sm_clock_max_mhz: int | None = None
     memory_clock_mhz: int | None = None
-    # Short words such as "power cap". Empty when the clocks are not held back.
+    # Short words such as "power cap". Empty when the clocks are not lowered.
     throttle_reasons: tuple[str, ...] | None = None
     # Since the driver was loaded.
     ecc_corrected: int | None = None
@@ -157,7 +172,7 @@ class Consumer(Struct, frozen=True, kw_only=True):
 class Memory(Struct, frozen=True, kw_only=True):
     # The machine's RAM, whatever the limit.
     total_bytes: int | None = None
-    # The tightest limit around the reader. Used and available add up to it.
+    # The lowest limit that applies to this process. Used and available add up to it.
     limit_bytes: int | None = None
     limit_source: Literal["machine", "cgroup"] = "machine"
     used_bytes: int | None = None

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from tui.telemetry.memory_alerts import judge
+from tui.telemetry.memory_alerts import alert_for
 from tui.telemetry.model import HISTORY_LENGTH, Gpu, Gpus, Memory, Snapshot
 from tui.telemetry.source import Source
 
@@ -51,12 +51,12 @@ def _memory_after(before: Memory, now: Memory, interval_s: float) -> Memory:
         used_history=_extended(before.used_history, _percent(now.used_bytes, now.limit_bytes)),
         pressure_history=_extended(before.pressure_history, waiting),
     )
-    level, warning = judge(now, interval_s)
+    level, warning = alert_for(now, interval_s)
     return replace(now, level=level, warning=warning)
 
 
 class Monitor:
-    """Constructing one touches nothing. Its threads are daemons, so a hung driver holds no exit."""
+    """Reads nothing until `start`. Its threads are daemons, so a hung driver cannot block exit."""
 
     def __init__(
         self, interval_s: float = 2, open_source: Callable[[], Source] = _local_source
@@ -122,6 +122,6 @@ def read_machine(timeout_s: float = 15) -> Snapshot:
             # NVLink's traffic is the difference between two readings of a counter.
             time.sleep(0.5)
             gpus = source.gpus(1)
-    level, warning = judge(memory, 1)
+    level, warning = alert_for(memory, 1)
     memory = replace(memory, level=level, warning=warning)
     return Snapshot(host=source.host, time=time.time(), gpus=gpus, memory=memory)

@@ -11,22 +11,10 @@ import pynvml
 
 from tui.base.text import strip_controls
 from tui.telemetry import xids
-from tui.telemetry.model import GpuProcess, MigInstance, Xid
+from tui.telemetry.model import THROTTLE_REASONS, GpuProcess, MigInstance, Xid
 
 T = TypeVar("T")
 
-THROTTLE_REASONS = {
-    0x02: "clocks set",
-    0x04: "power cap",
-    0x08: "hardware slowdown",
-    0x10: "sync boost",
-    0x20: "thermal",
-    0x40: "overheating",
-    0x80: "power brake",
-    0x100: "display clock",
-    0x200: "board limit",
-    0x400: "reliability",
-}
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
 _ALL_LINKS = _NO_INSTANCE = 0xFFFFFFFF
@@ -35,7 +23,7 @@ _MOST_EVENTS_AT_ONCE = 64
 
 
 class Unavailable(Exception):
-    """A reading is missing for the reason given, though NVML raised nothing."""
+    """A reading is missing for the reason given, although NVML reported no error."""
 
 
 def error_kind(error: pynvml.NVMLError) -> str:
@@ -165,7 +153,7 @@ class Device:
             bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self.handle)
         except pynvml.NVMLError_FunctionNotFound:
             bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
-        return tuple(words for bit, words in THROTTLE_REASONS.items() if bits & bit)
+        return tuple(words for words, (bit, _) in THROTTLE_REASONS.items() if bits & bit)
 
     def ecc(self) -> tuple[int, ...]:
         return tuple(
@@ -210,12 +198,12 @@ class Device:
         for value in values:
             if value.nvmlReturn != pynvml.NVML_SUCCESS:
                 raise pynvml.NVMLError(value.nvmlReturn)
-        now = (time.monotonic(), values[0].value.ullVal, values[1].value.ullVal)
-        before, self._nvlink_totals = self._nvlink_totals, now
-        if before is None or now[1] < before[1] or now[2] < before[2]:
+        now_s, rx_kib, tx_kib = time.monotonic(), values[0].value.ullVal, values[1].value.ullVal
+        before, self._nvlink_totals = self._nvlink_totals, (now_s, rx_kib, tx_kib)
+        if before is None or rx_kib < before[1] or tx_kib < before[2]:
             raise Unavailable("needs a second sample")
-        per_kib = 1024 / (now[0] - before[0])
-        return (now[1] - before[1]) * per_kib, (now[2] - before[2]) * per_kib
+        scale = 1024 / (now_s - before[0])
+        return (rx_kib - before[1]) * scale, (tx_kib - before[2]) * scale
 
     def fabric_state(self) -> str:
         info = pynvml.c_nvmlGpuFabricInfo_t()
@@ -248,7 +236,7 @@ class Device:
 
     def logged_xids(self) -> tuple[Xid, ...]:
         if self._logged_xids is None:
-            raise Unavailable("the kernel's log is closed to this user")
+            raise Unavailable("this user may not read the kernel's log")
         return self._xids
 
     def watched_xids(self) -> tuple[Xid, ...]:
@@ -291,18 +279,18 @@ def _mig_instance(handle: Any) -> MigInstance:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Query:
     """Fills `fields` of a `Gpu`: with what `read` returns, or with its items if several."""
 
     fields: tuple[str, ...]
-    # In intervals. 0 is a fact that never changes.
-    every: int
+    # How often to ask. 0 is for a fact that never changes, which is asked for once.
+    every_ticks: int
     read: Callable[[Device], Any]
 
 
-def _ask(field: str, every: int, name: str, *arguments: int, then: Any = int) -> Reading:
+def _ask(field: str, every_ticks: int, name: str, *arguments: int, then: Any = int) -> Query:
     function = getattr(pynvml, f"nvmlDeviceGet{name}")
-    return Reading((field,), every, lambda device: then(function(device.handle, *arguments)))
+    return Query((field,), every_ticks, lambda device: then(function(device.handle, *arguments)))
 
 
 def _watts(milliwatts: int) -> float:
@@ -313,35 +301,35 @@ def _watts(milliwatts: int) -> float:
 _STATE = (
     _ask("uuid", 0, "UUID", then=_text),
     _ask("name", 0, "Name", then=_text),
-    Reading(("pci_address",), 0, Device.pci_address),
+    Query(("pci_address",), 0, Device.pci_address),
     _ask("minor", 0, "MinorNumber"),
     _ask("compute_capability", 0, "CudaComputeCapability", then=tuple),
-    Reading(("mig_enabled", "mig_instances"), 3, Device.mig),
-    Reading(("memory_used_bytes", "memory_total_bytes"), 1, Device.memory),
-    Reading(("utilisation_percent",), 1, Device.utilisation),
-    Reading(("processes",), 2, Device.processes),
+    Query(("mig_enabled", "mig_instances"), 3, Device.mig),
+    Query(("memory_used_bytes", "memory_total_bytes"), 1, Device.memory),
+    Query(("utilisation_percent",), 1, Device.utilisation),
+    Query(("processes",), 2, Device.processes),
     _ask("power_w", 1, "PowerUsage", then=_watts),
     _ask("temperature_c", 2, "Temperature", pynvml.NVML_TEMPERATURE_GPU),
     _ask("sm_clock_mhz", 2, "ClockInfo", pynvml.NVML_CLOCK_SM),
-    Reading(("throttle_reasons",), 2, Device.throttle_reasons),
+    Query(("throttle_reasons",), 2, Device.throttle_reasons),
     _ask("memory_clock_mhz", 5, "ClockInfo", pynvml.NVML_CLOCK_MEM),
     _ask("sm_clock_max_mhz", 0, "MaxClockInfo", pynvml.NVML_CLOCK_SM),
     _ask("power_limit_w", 15, "EnforcedPowerLimit", then=_watts),
     _ask("compute_mode", 15, "ComputeMode", then=_COMPUTE_MODES.get),
     _ask("persistence", 15, "PersistenceMode", then=bool),
-    Reading(("ecc_corrected", "ecc_uncorrected"), 10, Device.ecc),
+    Query(("ecc_corrected", "ecc_uncorrected"), 10, Device.ecc),
     _ask("pcie_generation", 5, "CurrPcieLinkGeneration"),
     _ask("pcie_width", 15, "CurrPcieLinkWidth"),
     _ask("pcie_generation_max", 0, "MaxPcieLinkGeneration"),
     _ask("pcie_width_max", 0, "MaxPcieLinkWidth"),
-    Reading(("nvlinks_active", "nvlinks_total", "nvlink_peers"), 30, Device.nvlinks),
-    Reading(("fabric_state",), 30, Device.fabric_state),
+    Query(("nvlinks_active", "nvlinks_total", "nvlink_peers"), 30, Device.nvlinks),
+    Query(("fabric_state",), 30, Device.fabric_state),
 )
-ONE_SHOT = (*_STATE, Reading(("xids",), 0, Device.logged_xids))
+ONE_SHOT = (*_STATE, Query(("xids",), 0, Device.logged_xids))
 WATCHED = (
     *_STATE,
-    Reading(("xids",), 1, Device.watched_xids),
-    Reading(("nvlink_rx_bytes_per_s", "nvlink_tx_bytes_per_s"), 1, Device.nvlink_traffic),
+    Query(("xids",), 1, Device.watched_xids),
+    Query(("nvlink_rx_bytes_per_s", "nvlink_tx_bytes_per_s"), 1, Device.nvlink_traffic),
     # Last, because the driver takes 20 ms to measure each direction.
-    Reading(("pcie_rx_bytes_per_s", "pcie_tx_bytes_per_s"), 3, Device.pcie_traffic),
+    Query(("pcie_rx_bytes_per_s", "pcie_tx_bytes_per_s"), 3, Device.pcie_traffic),
 )

@@ -8,7 +8,6 @@ import psutil
 from msgspec.structs import replace
 
 from tui.base import secrets
-from tui.base.secrets import Masker
 from tui.base.text import one_line
 from tui.base.users import user_name
 from tui.telemetry.containers import Names, container_of
@@ -24,19 +23,20 @@ _LONGEST_COMMAND = 400
 _LONGEST_READ = 20 * _LONGEST_COMMAND
 
 
-def masked_command(arguments: Iterable[str], masker: Masker) -> str:
-    """One harmless line, without the values of options such as `--api-key`."""
+def masked_command(arguments: Iterable[str]) -> str:
+    """One printable line, without the values of options such as `--api-key`."""
+    masker = secrets.masker()
     line = " ".join(masker.words(word[:_LONGEST_READ] for word in arguments))[:_LONGEST_READ]
     line = " ".join(masker.text(one_line(line)).split())
     return line if len(line) <= _LONGEST_COMMAND else line[: _LONGEST_COMMAND - 3] + "..."
 
 
-def unattributed(process: GpuProcess, reason: str) -> GpuProcess:
+def _unattributed(process: GpuProcess, reason: str) -> GpuProcess:
     reasons = dict.fromkeys(("user", "container", "command"), reason)
     return replace(process, missing=process.missing | reasons)
 
 
-def sees_host_pids() -> bool:
+def _sees_host_pids() -> bool:
     try:
         return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
     except OSError:
@@ -56,12 +56,11 @@ class Owners:
 
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._masker = secrets.masker()
-        self._sees_host_pids = sees_host_pids()
+        self._sees_host_pids = _sees_host_pids()
         self._lookups: Lookups[GpuProcess] = Lookups(_REMEMBER_S)
 
     def of_gpus(self, gpus: Gpus, patience_s: float) -> Gpus:
-        """`gpus`, with every process attributed as far as `patience_s` for each question allows."""
+        """`gpus`, with each process's owner filled in. Each look-up may take `patience_s`."""
         processes = [process for gpu in gpus.devices for process in gpu.processes or ()]
         for pending in (self._lookups, self._names):
             for process in processes:
@@ -78,7 +77,7 @@ class Owners:
     def _attribute(self, process: GpuProcess) -> GpuProcess:
         known = self._lookups.get(process.pid, lambda: self._look_up(process.pid))
         if known is None:
-            return unattributed(process, "the process gives no answer yet")
+            return _unattributed(process, "the process gives no answer yet")
         return replace(
             process,
             user=known.user,
@@ -89,17 +88,17 @@ class Owners:
 
     def _look_up(self, pid: int) -> GpuProcess:
         # Most drivers give the host's numbers. In a container, the process with the same number
-        # is a stranger, unless it is seen to use a GPU.
+        # is probably a different one, unless it is seen to use a GPU.
         if not (self._sees_host_pids or _uses_a_gpu(pid)):
-            return unattributed(GpuProcess(pid=pid), OTHER_NAMESPACE)
+            return _unattributed(GpuProcess(pid=pid), OTHER_NAMESPACE)
         try:
             process = psutil.Process(pid)
             cgroups = Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
             return GpuProcess(
                 pid=pid,
                 user=user_name(process.uids().real),
-                command=masked_command(process.cmdline() or [process.name()], self._masker),
+                command=masked_command(process.cmdline() or [process.name()]),
                 container=container_of(pid, cgroups),
             )
         except (psutil.Error, OSError):
-            return unattributed(GpuProcess(pid=pid), "has ended, or is hidden from this user")
+            return _unattributed(GpuProcess(pid=pid), "has ended, or is hidden from this user")

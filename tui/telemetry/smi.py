@@ -1,4 +1,4 @@
-"""GPUs from `nvidia-smi -q -x`, for a pod, where that is all there is."""
+"""GPUs from `nvidia-smi -q -x`, for a pod, where NVML cannot be called directly."""
 
 import re
 from collections.abc import Callable
@@ -6,23 +6,12 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from tui.base import secrets
 from tui.base.text import one_line
-from tui.telemetry.model import Gpu, GpuProcess, Gpus, MigInstance
-from tui.telemetry.nvml import THROTTLE_REASONS, sysfs_address
+from tui.telemetry.model import THROTTLE_REASONS, Gpu, GpuProcess, Gpus, MigInstance
+from tui.telemetry.nvml import sysfs_address
 from tui.telemetry.owners import masked_command
 
 _NUMBER = re.compile(r"\d{1,12}(\.\d+)?")
-_THROTTLE_BITS = {
-    "applications_clocks_setting": 0x02,
-    "sw_power_cap": 0x04,
-    "hw_slowdown": 0x08,
-    "sync_boost": 0x10,
-    "sw_thermal_slowdown": 0x20,
-    "hw_thermal_slowdown": 0x40,
-    "hw_power_brake_slowdown": 0x80,
-    "display_clocks_setting": 0x100,
-}
 _NOT_REPORTED = "not reported by nvidia-smi"
 
 
@@ -31,20 +20,20 @@ def _number(text: str) -> float | None:
     return float(found[0]) if found else None
 
 
-def _whole(text: str, scale: int = 1) -> int | None:
+def _integer(text: str, scale: int = 1) -> int | None:
     number = _number(text)
     return None if number is None else round(number * scale)
 
 
 def _mebibytes(text: str) -> int | None:
-    return _whole(text, 1 << 20)
+    return _integer(text, 1 << 20)
 
 
 def _kibibytes(text: str) -> int | None:
-    return _whole(text, 1 << 10)
+    return _integer(text, 1 << 10)
 
 
-def _words(text: str) -> str | None:
+def _optional_text(text: str) -> str | None:
     return None if text in ("", "N/A") else text
 
 
@@ -52,19 +41,19 @@ _switch = {"Enabled": True, "Disabled": False}.get
 _mode = {"Default": "default", "Exclusive_Process": "exclusive", "Prohibited": "prohibited"}.get
 _LINK = "pci/pci_gpu_link_info"
 
-# Where drivers differ, the newest's element comes first.
+# Each field's parser and XML paths. Where drivers differ, the newest driver's path comes first.
 _FIELDS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "uuid": (_words, "uuid"),
-    "name": (_words, "product_name"),
+    "uuid": (_optional_text, "uuid"),
+    "name": (_optional_text, "product_name"),
     "pci_address": (lambda text: sysfs_address(text) if ":" in text else None, "pci/pci_bus_id"),
-    "minor": (_whole, "minor_number"),
+    "minor": (_integer, "minor_number"),
     "compute_mode": (_mode, "compute_mode"),
     "persistence": (_switch, "persistence_mode"),
     "mig_enabled": (_switch, "mig_mode/current_mig"),
-    "utilisation_percent": (_whole, "utilization/gpu_util"),
+    "utilisation_percent": (_integer, "utilization/gpu_util"),
     "memory_used_bytes": (_mebibytes, "fb_memory_usage/used"),
     "memory_total_bytes": (_mebibytes, "fb_memory_usage/total"),
-    "temperature_c": (_whole, "temperature/gpu_temp"),
+    "temperature_c": (_integer, "temperature/gpu_temp"),
     "power_w": (
         _number,
         "gpu_power_readings/average_power_draw gpu_power_readings/instant_power_draw "
@@ -74,13 +63,13 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], str]] = {
         _number,
         "gpu_power_readings/current_power_limit power_readings/enforced_power_limit",
     ),
-    "sm_clock_mhz": (_whole, "clocks/sm_clock"),
-    "sm_clock_max_mhz": (_whole, "max_clocks/sm_clock"),
-    "memory_clock_mhz": (_whole, "clocks/mem_clock"),
-    "pcie_generation": (_whole, f"{_LINK}/pcie_gen/current_link_gen"),
-    "pcie_generation_max": (_whole, f"{_LINK}/pcie_gen/max_link_gen"),
-    "pcie_width": (_whole, f"{_LINK}/link_widths/current_link_width"),
-    "pcie_width_max": (_whole, f"{_LINK}/link_widths/max_link_width"),
+    "sm_clock_mhz": (_integer, "clocks/sm_clock"),
+    "sm_clock_max_mhz": (_integer, "max_clocks/sm_clock"),
+    "memory_clock_mhz": (_integer, "clocks/mem_clock"),
+    "pcie_generation": (_integer, f"{_LINK}/pcie_gen/current_link_gen"),
+    "pcie_generation_max": (_integer, f"{_LINK}/pcie_gen/max_link_gen"),
+    "pcie_width": (_integer, f"{_LINK}/link_widths/current_link_width"),
+    "pcie_width_max": (_integer, f"{_LINK}/link_widths/max_link_width"),
     "pcie_rx_bytes_per_s": (_kibibytes, "pci/rx_util"),
     "pcie_tx_bytes_per_s": (_kibibytes, "pci/tx_util"),
 }
@@ -98,28 +87,28 @@ def _throttle_reasons(gpu: Element) -> tuple[str, ...] | None:
     }
     if not {"Active", "Not Active"} & set(states.values()):
         return None
-    active = (bit for name, bit in _THROTTLE_BITS.items() if states.get(name) == "Active")
-    return tuple(THROTTLE_REASONS[bit] for bit in active)
+    active = {name for name, state in states.items() if state == "Active"}
+    return tuple(words for words, (_, name) in THROTTLE_REASONS.items() if name in active)
 
 
 def _ecc(gpu: Element, kind: str, old_name: str) -> int | None:
     counters = [c for c in gpu.iterfind("ecc_errors/volatile/*") if f"_{kind}" in c.tag]
     counters += gpu.iterfind(f"ecc_errors/volatile/{old_name}/total")
-    counts = [count for counter in counters if (count := _whole(_text(counter))) is not None]
+    counts = [count for counter in counters if (count := _integer(_text(counter))) is not None]
     return sum(counts) if counts else None
 
 
 def _process(info: Element) -> GpuProcess:
-    name = _words(_text(info, "process_name"))
+    name = _optional_text(_text(info, "process_name"))
     values: dict[str, Any] = {
         "memory_bytes": _mebibytes(_text(info, "used_memory")),
-        "command": name and masked_command([name], secrets.masker()),
+        "command": name and masked_command([name]),
         "user": None,
         "container": None,
     }
     return GpuProcess(
-        pid=_whole(_text(info, "pid")) or 0,
-        mig_instance=_whole(_text(info, "gpu_instance_id")),
+        pid=_integer(_text(info, "pid")) or 0,
+        mig_instance=_integer(_text(info, "gpu_instance_id")),
         graphics_only=_text(info, "type") == "G",
         missing={field: _NOT_REPORTED for field, value in values.items() if value is None},
         **values,
@@ -128,7 +117,7 @@ def _process(info: Element) -> GpuProcess:
 
 def _mig_instance(device: Element) -> MigInstance:
     return MigInstance(
-        id=_whole(_text(device, "gpu_instance_id")) or 0,
+        id=_integer(_text(device, "gpu_instance_id")) or 0,
         memory_used_bytes=_mebibytes(_text(device, "fb_memory_usage/used")),
         memory_total_bytes=_mebibytes(_text(device, "fb_memory_usage/total")),
     )
@@ -159,6 +148,6 @@ def parse(xml: str, first_index: int = 0) -> Gpus | None:
         return None
     return Gpus(
         devices=tuple(_gpu(*pair) for pair in enumerate(report.iterfind("gpu"), first_index)),
-        driver_version=_words(_text(report, "driver_version")),
-        cuda_version=_words(_text(report, "cuda_version")),
+        driver_version=_optional_text(_text(report, "driver_version")),
+        cuda_version=_optional_text(_text(report, "cuda_version")),
     )

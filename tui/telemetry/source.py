@@ -6,7 +6,7 @@ from tui.telemetry.model import Gpus, Memory
 
 
 class Source(Protocol):
-    """Readings with no history. GPUs and memory are each asked for by one thread of their own."""
+    """Readings with no history. One thread calls `gpus`, and another calls `memory`."""
 
     host: str
     remote: bool

@@ -13,6 +13,7 @@ from tui.base.text import strip_controls
 from tui.model.placement import LaunchProgress, Layer
 from tui.runtimes import ownership
 from tui.runtimes.container import Report
+from tui.telemetry.model import USER_LABEL
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -99,7 +100,7 @@ def snapshot_changes(
     base: Mapping[str, Any], prepared: Sequence[str], *, restore: bool
 ) -> list[str]:
     """A commit keeps the container's settings. `restore` puts back those of its image, `base`."""
-    blank = (ownership.OWNER_LABEL, ownership.USER_LABEL, ownership.SOURCE_LABEL)
+    blank = (ownership.OWNER_LABEL, USER_LABEL, ownership.SOURCE_LABEL)
     changes = [f'LABEL {ownership.PREPARED_LABEL}="{" ".join(prepared)}"']
     if not restore:
         return changes
