@@ -17,7 +17,7 @@ from governor_model import SHAPES, units_of
 from tui.inside.governor import build_tools
 from tui.inside.governor.budget import reading_under
 from tui.inside.governor.forecast import Forecaster
-from tui.inside.governor.job import Job, likeness
+from tui.inside.governor.job import TrackedJob, kind_and_folder
 from tui.inside.governor.ledger import Ledger
 from tui.inside.governor.scheduler import Scheduler
 
@@ -128,8 +128,8 @@ def drawn(seed):
 class Process:
     def __init__(self, task, now):
         self.task, self.ran_s, self.memory = task, 0.0, 0.0
-        self.job = Job(now)
-        self.job.call(f"{task.name}.o", *likeness(f"{task.name}.o"))
+        self.job = TrackedJob(now)
+        self.job.set_target(f"{task.name}.o", *kind_and_folder(f"{task.name}.o"))
 
     def wants(self):
         return (

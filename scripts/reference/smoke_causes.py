@@ -1,6 +1,6 @@
 """The table of the smoke test's own findings in docs/smoke.md."""
 
-from tui.smoke.blame import CAUSES
+from tui.smoke.faults import CAUSES
 
 
 def render() -> str:

@@ -1,7 +1,13 @@
+import json
+import os
 import subprocess
+import sys
+
+import pytest
 
 from tests.rig import require_tool
 from tui import inside
+from tui.inside.ladder.protocol import RECORD_PREFIX
 from tui.runtimes import bundle
 
 
@@ -18,3 +24,24 @@ def test_every_module_loads_on_python_3_6_with_no_site_packages():
 
 def test_the_bundle_fits_in_a_kubernetes_config_map():
     assert sum(len(text.encode()) for text in bundle.files().values()) < 900_000
+
+
+def test_the_survey_gives_the_whole_module_path_without_the_bundle(tmp_path):
+    argv = [sys.executable, inside.START_SCRIPT, "ladder.survey"]
+    line = subprocess.check_output(argv, env={"PYTHONPATH": str(tmp_path)}, text=True)
+    path = json.loads(line.removeprefix(RECORD_PREFIX))["path"]
+    assert path[0] == str(tmp_path)
+    assert os.path.dirname(inside.START_SCRIPT) not in path
+
+
+@pytest.mark.parametrize("module", ["agent.main", "agent.server", "agent.relay"])
+def test_the_agent_imports_nothing_for_the_probes_or_the_ladder(module):
+    """Its processes count against the build's memory limit."""
+    program = (
+        f"import os, runpy, sys; script = {inside.START_SCRIPT!r}; "
+        "runpy.run_path(script)['_load_package'](os.path.dirname(script)); "
+        f"import stoker_inside.{module}; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-BIS", "-c", program], text=True).split()
+    unwanted = ("subprocess", "mmap", "stoker_inside.probes", "stoker_inside.ladder")
+    assert not set(unwanted) & set(loaded)

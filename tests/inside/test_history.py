@@ -22,7 +22,7 @@ def test_a_file_of_format_1_opens(tmp_path):
     shutil.copy(Path(__file__).with_name("history-format-1.json"), history.path)
     history.load()
     forecaster = Forecaster()
-    forecaster.recall(history.targets)
+    forecaster.load_history(history.targets)
     assert forecaster.known("attn/fwd.cu.o")[:2] == (9 << 30, 412.5)
     assert history.work_s("make") == 415.75
 

@@ -1,6 +1,8 @@
 """The policy and its forecasts, without processes."""
 
+import importlib
 import sys
+from statistics import mean
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +11,9 @@ from hypothesis import strategies as st
 from tests.rig import ROOT
 from tui.inside.governor.curves import Curve, sample_of
 from tui.inside.governor.forecast import Forecaster
-from tui.inside.governor.job import Job, likeness
+from tui.inside.governor.job import TrackedJob, kind_and_folder
 from tui.inside.governor.ledger import Ledger
-from tui.inside.governor.policy import Demand, Snapshot, decide
+from tui.inside.governor.policy import Demand, PolicyInput, decide
 from tui.inside.governor.recovery import MOST_REPEATS, Loss, Recovery
 from tui.inside.governor.scheduler import Scheduler
 
@@ -29,15 +31,15 @@ demands = st.builds(
     future=st.tuples(sizes, sizes, sizes),
     size=sizes,
     peak=sizes,
-    doubt=sizes,
+    peak_stddev=sizes,
     need=sizes,
     near_need=sizes,
-    founded=st.booleans(),
+    has_history=st.booleans(),
     settled=st.booleans(),
     work_s=sizes,
 )
 snapshots = st.builds(
-    Snapshot,
+    PolicyInput,
     jobs=st.lists(demands, max_size=12, unique_by=lambda job: job.id),
     limit=st.integers(1, 8),
     room=st.integers(-500, 20000),
@@ -65,38 +67,48 @@ def flat(id, peak, **fields):
 
 def test_jobs_are_admitted_on_their_peaks_and_light_ones_pass():
     jobs = [flat(n, peak, rank=n) for n, peak in enumerate([400, 400, 400, 390, 10, 10])]
-    decision = decide(Snapshot(jobs, limit=6, room=1000))
+    decision = decide(PolicyInput(jobs, limit=6, room=1000))
     assert (decision.run, decision.first_in_line) == ({0, 1, 4, 5}, 2)
     jobs[2] = jobs[2]._replace(overdue=True)
-    assert decide(Snapshot(jobs, limit=6, room=1000)).run == {0, 1}
+    assert decide(PolicyInput(jobs, limit=6, room=1000)).run == {0, 1}
 
 
 def test_a_job_starts_in_full_memory_if_it_grows_only_after_others_end():
     ending = Demand(0, 950, started=True, future=[980, 0, 0], size=980, need=30)
-    slow = Demand(1, 0, future=[10, 400, 600], size=600, need=600, doubt=100)
-    assert decide(Snapshot([ending, slow], limit=4, room=50)).run == {0, 1}
+    slow = Demand(1, 0, future=[10, 400, 600], size=600, need=600, peak_stddev=100)
+    assert decide(PolicyInput([ending, slow], limit=4, room=50)).run == {0, 1}
     quick = slow._replace(future=[400, 600, 0])
-    assert decide(Snapshot([ending, quick], limit=4, room=50)).run == {0}
+    assert decide(PolicyInput([ending, quick], limit=4, room=50)).run == {0}
 
 
-@pytest.mark.parametrize(("held_memory", "run"), [(50, {0, 2}), (200, {0})])
-def test_a_held_job_keeps_its_slot_once_it_has_much_of_the_memory(held_memory, run):
+def nearly_grown():
+    return flat(0, 700, memory=600, started=True)._replace(peak=600, need=100)
+
+
+def test_half_grown_jobs_stop_piling_up_before_memory_is_full():
+    """Each new job looks light, and is held once it turns out to be heavy."""
+    held, room = [], 400
+
+    def starts_beside(others):
+        jobs = [nearly_grown(), *others, flat(99, 10)]
+        return 99 in decide(PolicyInput(jobs, limit=2, room=room)).run
+
+    while starts_beside(held):
+        held.append(flat(len(held) + 1, 700, memory=20, started=True))
+        room -= 20
+    assert held, "one held job must not keep a light one waiting"
+    assert starts_beside([]), "the new job would still fit, so it waits because of the held ones"
+
+
+@pytest.mark.parametrize("held_memory", [10, 50, 100, 200])
+def test_a_free_slot_goes_to_a_started_job_before_a_new_one(held_memory):
     jobs = [
-        flat(0, 700, memory=600, started=True)._replace(peak=600, need=100),
-        flat(1, 700, memory=held_memory, started=True),
-        flat(2, 10),
-    ]
-    assert decide(Snapshot(jobs, limit=2, room=400 - held_memory)).run == run
-
-
-def test_a_free_slot_goes_to_a_started_job_before_a_new_one():
-    jobs = [
-        flat(0, 700, memory=600, started=True)._replace(peak=600, need=100),
-        flat(1, 700, memory=50, started=True)._replace(peak=50),
+        nearly_grown(),
+        flat(1, 700, memory=held_memory, started=True)._replace(peak=held_memory),
         flat(2, 10, memory=5, started=True)._replace(peak=5),
         flat(3, 10),
     ]
-    assert decide(Snapshot(jobs, limit=2, room=345)).run == {0, 2}
+    assert decide(PolicyInput(jobs, limit=2, room=395 - held_memory)).run == {0, 2}
 
 
 def test_the_least_work_is_given_up():
@@ -104,12 +116,12 @@ def test_the_least_work_is_given_up():
         Demand(id, memory, started=True, work_s=work_s)
         for id, (memory, work_s) in enumerate([(500, 600), (300, 90), (300, 5), (1, 0.5), (20, 0)])
     ]
-    assert decide(Snapshot(jobs, limit=4, room=-10, shortfall=200)).evict == (2,)
+    assert decide(PolicyInput(jobs, limit=4, room=-10, shortfall=200)).evict == (2,)
 
 
 def born(name, now=0.0):
-    job = Job(now)
-    job.call(name, *likeness(name))
+    job = TrackedJob(now)
+    job.set_target(name, *kind_and_folder(name))
     return job
 
 
@@ -151,15 +163,15 @@ def test_rare_heavy_jobs_are_remembered_through_many_light_ones():
     for n in range(300):
         Ledger(forecaster).finish(grown(f"src/u{n}.o", 2000 if n < 6 else 100, 10))
     (heavy,) = forecaster.predict([grown("src/new.o", 2000, 10, share=0.3)])
-    assert heavy.is_founded and heavy.peak / MIB == pytest.approx(2000, rel=0.1)
+    assert heavy.has_history and heavy.peak / MIB == pytest.approx(2000, rel=0.1)
     assert forecaster.predict([born("src/new.o")])[0].peak / MIB == pytest.approx(100)
 
 
 def test_a_job_is_not_taken_for_an_elder_that_was_far_larger_at_its_age():
-    elders = [grown(f"src/big{n}.o", 2000, 10, share=0.8) for n in range(3)]
+    oldest_running = [grown(f"src/big{n}.o", 2000, 10, share=0.8) for n in range(3)]
     like, light = (grown("src/new.o", mib, 10, share=0.3) for mib in (2000, 100))
-    elder, *_, of_like, of_light = Forecaster().predict([*elders, like, light])
-    assert of_like.peak == elder.peak > 10 * of_light.peak
+    older, *_, of_like, of_light = Forecaster().predict([*oldest_running, like, light])
+    assert of_like.peak == older.peak > 10 * of_light.peak
 
 
 @settings(seeded, max_examples=15)
@@ -191,18 +203,58 @@ def test_an_endless_stream_of_light_jobs_starves_no_heavy_one(heavy_mib, light_m
     pytest.fail("the heavy job never ran")
 
 
-@pytest.mark.parametrize("shape", ["roomy", "late", "giants", "instant"])
-def test_simulated_builds_finish_without_the_kernel_stepping_in(shape, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts/bench")
-    import governor_simulator
+# For each shape: the most time that a first build may take, as a multiple of the floor that no
+# schedule can beat, and the most jobs that may be evicted. Both are means over the seeds.
+SIMULATED_LIMITS = {
+    "roomy": (1.4, 0),
+    "tight": (2.3, 3),
+    "scattered": (1.8, 1),
+    "late": (3.1, 11),
+    "forced": (1.2, 1),
+    "neighbour": (2.9, 8),
+    "server": (2.9, 1),
+    "desktop": (3.0, 9),
+    "laptop": (2.5, 5),
+    "instant": (2.1, 1),
+    "giants": (2.4, 2),
+}
 
-    build = governor_simulator.builds(seed=7)[shape]
-    if build.slots > 32:
-        build = build._replace(tasks=build.tasks[::8], slots=16, cap=build.cap / 8)
-        build = build._replace(all_bytes_per_s=build.all_bytes_per_s / 8)
-    took_s, _, killed = governor_simulator.simulate(build, Forecaster())
-    assert killed == 0
-    assert took_s < sum(task.seconds for task in build.tasks)
+
+@pytest.fixture
+def simulator(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts/bench")
+    return importlib.import_module("governor_simulator")
+
+
+def scaled_down(build):
+    """The same shape with 16 slots and at most 200 jobs, all of which can fit."""
+    factor = build.slots // 16 or 1
+    cap = build.cap / factor
+    tasks = [t for t in build.tasks[::factor] if t.peak < 0.9 * cap * (1 - build.neighbour)]
+    return build._replace(
+        tasks=tasks[:200],
+        slots=build.slots // factor,
+        cap=cap,
+        all_bytes_per_s=build.all_bytes_per_s / factor,
+    )
+
+
+def test_every_simulated_shape_has_limits(simulator):
+    assert simulator.builds(seed=7).keys() == SIMULATED_LIMITS.keys()
+
+
+@pytest.mark.parametrize("shape", SIMULATED_LIMITS)
+def test_simulated_builds_stay_near_the_floor_with_few_evictions(simulator, shape):
+    ratios, evictions = [], []
+    for seed in (7, 8):
+        build = scaled_down(simulator.builds(seed)[shape])
+        took_s, evicted, killed = simulator.simulate(build, Forecaster())
+        assert killed == 0
+        ratios.append(took_s / build.floor_s)
+        evictions.append(evicted)
+    max_ratio, max_evictions = SIMULATED_LIMITS[shape]
+    assert mean(ratios) <= max_ratio
+    assert mean(evictions) <= max_evictions
 
 
 def test_memory_is_flat_over_200000_jobs():
@@ -211,11 +263,11 @@ def test_memory_is_flat_over_200000_jobs():
     sample = job.sample()
     job.sample = lambda: sample._replace(peak=sample.peak + ledger.finished)
     for number in range(1, 200_001):
-        job.call(f"d{number // 20}/u{number}.o", ".o", f"d{number // 20}")
+        job.set_target(f"d{number // 20}/u{number}.o", ".o", f"d{number // 20}")
         ledger.finish(job)
         if number % 1000 == 0:
             forecaster.predict([born(f"d{number // 20}/next.o")])
-            ledger.take_lessons()
+            ledger.take_records()
             blocks.append(sys.getallocatedblocks())
     assert blocks[-1] - blocks[99] < 0.03 * (blocks[99] - blocks[0])
     assert len(ledger.summary()["largest"]) == 10

@@ -1,9 +1,13 @@
 """Steps run, and their output arrives whole, whatever happens to the link."""
 
 import os
+import shlex
 import shutil
 import signal
+import subprocess
+import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +16,7 @@ from tests.inside.harness import WHOLE, hogs, write_jobs
 from tests.rig import require, require_program, require_tool, wait_for
 from tests.rig.engines import engine_folder
 from tui.base.errors import StokerError
+from tui.inside.linux.kill import SurvivorFinder
 
 NOBODY = 65534
 
@@ -158,6 +163,34 @@ def test_the_next_attempt_sweeps_up_when_both_died(start, source, cleanup):
     (source / "open").touch()
     again.run("make")
     assert (source / "done.o").stat().st_mtime_ns == finished_at
+
+
+def test_a_retry_ends_an_earlier_agent_whose_python_has_extra_arguments(start, tmp_path):
+    """A lent Python is started as `loader --library-path FOLDER python`, through a script."""
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -X utf8 -B "$@"\n')
+    python.chmod(0o755)
+    earlier = start(python=str(python)).keeper_and_agent()
+    assert len(earlier) == 2
+
+    again = start(python=str(python))
+
+    assert "Ended 2 left-over" in again.said
+    assert not set(earlier) & set(again.keeper_and_agent())
+    again.run("true")
+
+
+def test_an_agent_of_the_first_release_is_found_by_its_marker(tmp_path, cleanup):
+    archive, marker = tmp_path / "agent.pyz", f"run-{os.urandom(4).hex()}"
+    with zipfile.ZipFile(archive, "w") as file:
+        file.writestr("__main__.py", "import sys; print(flush=True); sys.stdin.read()")
+    argv = [sys.executable, "-I", "-S", archive, "start", marker, "{}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    agent = cleanup.enter_context(subprocess.Popen(argv, start_new_session=True, **pipes))
+    agent.stdout.readline()
+
+    assert SurvivorFinder(marker, None)() == [agent.pid]
+    assert SurvivorFinder(marker[:-1], None)() == []
 
 
 def test_a_deep_run_folder_and_a_hostile_checkout(start, source, tmp_path, monkeypatch):

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from tui.inside.ladder.rungs import bus_gb_per_s
-from tui.smoke.climb import Gpu
 from tui.smoke.links import slowest_link
+from tui.smoke.state import LadderGpu
 
 
 @pytest.mark.parametrize(("ranks", "expected"), [(1, 0), (2, 100), (4, 150), (8, 175)])
@@ -12,7 +12,7 @@ def test_bus_bandwidth_is_that_of_nccl_tests(ranks, expected):
 
 
 def gpu(bus, lanes=16, **nvlinks):
-    return Gpu(
+    return LadderGpu(
         index=0, uuid=bus, name="", bus=bus, pcie_generation=4, pcie_lanes=lanes, nvlinks=nvlinks
     )
 

@@ -7,7 +7,7 @@ import pytest
 
 from tui.inside.ladder.protocol import RECORD_PREFIX, Spec
 from tui.smoke import gpu_names, verdict
-from tui.smoke.climb import Climb
+from tui.smoke.state import LadderState
 from tui.telemetry.model import Gpu, Gpus
 
 INSIDE = [
@@ -35,11 +35,11 @@ def test_a_container_s_own_numbers_are_never_shown(monkeypatch, remote, node, de
         settings=Bag(smoke=Bag(nodes=1)),
         plan=Bag(runtime="docker"),
     )
-    climb = Climb(Spec("nccl", "gpu"), gpu_names.host_indices(bench))
+    ladder = LadderState(Spec("nccl", "gpu"), gpu_names.host_indices(bench))
     if node:
-        climb.node_names[0] = node
-    climb.feed("\n".join(RECORD_PREFIX + json.dumps(record) for record in RECORDS).encode())
-    report = verdict.conclude(climb)
+        ladder.node_names[0] = node
+    ladder.feed("\n".join(RECORD_PREFIX + json.dumps(record) for record in RECORDS).encode())
+    report = verdict.conclude(ladder)
 
     assert [rank.device for rank in report.ranks] == devices
     assert words in report.summary

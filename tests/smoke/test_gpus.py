@@ -98,7 +98,7 @@ def test_bridges_to_gpus_outside_the_container_are_not_a_switch(nccl, machine):
     gpus = [nvml.Gpu(nvlink_peer=f"0000:e{i}:00.0", nvlink_peer_type=0) for i in range(2)]
     outcome = smoke(*nccl, env=machine(gpus, NCCL_STANDIN_GB_PER_S="5"))
 
-    assert "GB/s of PCIe 4 x16: see that NCCL uses P2P" in outcome.detail("bandwidth")
+    assert "GB/s of PCIe 4 x16: check that NCCL uses P2P" in outcome.detail("bandwidth")
 
 
 def test_the_drivers_reserve_does_not_make_a_gpu_busy_and_a_large_card_hides_nothing(tmp_path):

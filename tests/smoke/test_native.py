@@ -7,9 +7,10 @@ import pytest
 
 from tests.rig import require_tool
 from tests.standins.nccl import compile_against_headers
+from tui.inside.cuda import CUDA_FUNCTIONS, NativeError
 from tui.inside.ladder import native
-from tui.inside.ladder.adapters.base import format_nccl_version
 from tui.inside.ladder.libnccl import read_banner
+from tui.inside.ladder.native import format_nccl_version
 
 POINTER_CLASS, RECORD_CLASS = 5, 12
 
@@ -39,7 +40,7 @@ def assertions(c_type, bound):
     ("header", "functions"),
     [
         ("nccl/include/nccl.h", native.NCCL_FUNCTIONS),
-        ("cuda_runtime/include/cuda.h", native.CUDA_FUNCTIONS),
+        ("cuda_runtime/include/cuda.h", CUDA_FUNCTIONS),
     ],
 )
 def test_every_argument_has_the_size_and_kind_that_the_header_declares(header, functions):
@@ -68,9 +69,9 @@ def test_the_real_library_answers_as_far_as_it_can_without_a_gpu(monkeypatch):
     identity = library.unique_id()
     assert len(identity) == native.UNIQUE_ID_BYTES
     assert any(identity)
-    with pytest.raises(native.NativeError, match=r"ncclCommInitRank: .*unhandled cuda error"):
+    with pytest.raises(NativeError, match=r"ncclCommInitRank: .*unhandled cuda error"):
         library.join(1, identity, 0)
-    with pytest.raises(native.NativeError, match=r"ncclAllReduce: .*invalid argument"):
+    with pytest.raises(NativeError, match=r"ncclAllReduce: .*invalid argument"):
         library.all_reduce(0, 1, ctypes.c_void_p())
 
 

@@ -15,8 +15,9 @@ from tui.base.errors import StokerError
 from tui.checks.definition import Probe, Subject
 from tui.checks.facts import Disk
 from tui.config.settings import Settings
+from tui.inside.linux.files import read_text
 from tui.inside.probes import machine
-from tui.inside.probes.place import Place, read
+from tui.inside.probes.place import Place
 from tui.runtimes.docker import engine
 from tui.runtimes.docker.engine import Endpoint, Traits
 
@@ -150,12 +151,12 @@ def _is_installed() -> bool:
 
 def _names_nvidia_runtime(path: Path) -> bool:
     with contextlib.suppress(ValueError, AttributeError, TypeError):
-        return "nvidia" in json.loads(read(str(path)) or "{}").get("runtimes", {})
+        return "nvidia" in json.loads(read_text(str(path)) or "{}").get("runtimes", {})
     return False
 
 
 def _turns_cgroups_off(paths: list[Path]) -> bool:
-    text = next(filter(None, (read(str(path)) for path in paths)), "")
+    text = next(filter(None, (read_text(str(path)) for path in paths)), "")
     with contextlib.suppress(ValueError, AttributeError):
         return tomli.loads(text).get("nvidia-container-cli", {}).get("no-cgroups") is True
     return False
@@ -171,7 +172,7 @@ def read_gpu_support(endpoint: Endpoint, root: Path = Path("/")) -> GpuSupport:
     folders = [root / "usr/bin", root / "usr/local/bin", root / "usr/local/nvidia/toolkit"]
     hook = next((f / name for name in HOOKS for f in folders if (f / name).exists()), None)
     specifications = (path for f in CDI_FOLDERS for path in sorted(root.glob(f"{f[1:]}/*")))
-    cdi = next((p for p in specifications if "nvidia.com/gpu" in (read(str(p)) or "")), None)
+    cdi = next((p for p in specifications if "nvidia.com/gpu" in read_text(str(p))), None)
     # The daemon writes this file as it starts, and looks for the hook only then.
     started = sock.with_name("docker.pid")
     return GpuSupport(

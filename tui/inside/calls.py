@@ -29,6 +29,11 @@ def _from_locale(text: str) -> str:
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
 
 
+def printable(text: str) -> str:
+    """With any bytes that are not UTF-8 replaced."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
 def find_function(name: str) -> Any:
     """The function with a name such as `probes.tools.python`."""
     module, _, function = name.rpartition(".")

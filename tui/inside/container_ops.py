@@ -5,7 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import subprocess
 import sys
 import tarfile
 import threading
@@ -13,6 +12,7 @@ import time
 from typing import Any, Dict, List, Optional, Tuple
 
 from .linux import system
+from .linux.programs import Program
 
 # A uid, a gid and other groups. None keeps the user that the engine's exec has.
 User = Optional[Tuple[int, int, List[int]]]
@@ -25,13 +25,20 @@ def _become(user: User) -> None:
         system.become(system.User(user[0], user[1], tuple(user[2])))
 
 
-def _end_with_link(group: int) -> None:
-    """Input is never closed, so its end means that nobody is waiting any more."""
+def _enter(user: User, env: Dict[str, str], cwd: str) -> None:
+    _become(user)
+    os.environ.update(env)
+    with contextlib.suppress(OSError):
+        os.chdir(cwd)
+
+
+def _end_on_disconnect(program: Program) -> None:
+    """The host never closes its input, so the end of input means that the host has gone."""
     with contextlib.suppress(OSError):
         os.read(0, 1)
-        os.killpg(group, signal.SIGTERM)
+        program.kill(signal.SIGTERM)
         time.sleep(1)
-        os.killpg(group, signal.SIGKILL)
+        program.kill()
 
 
 def run(
@@ -44,35 +51,20 @@ def run(
 ) -> None:
     """Exit as the command does. The timeout is enforced here, since no engine can kill an exec."""
     given = sys.stdin.buffer.read(input_bytes)
-    _become(user)
-    os.environ.update(env)
-    with contextlib.suppress(OSError):
-        os.chdir(cwd)
-    try:
-        child = subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True)
-    except OSError as error:
-        reason = "command not found" if isinstance(error, FileNotFoundError) else error.strerror
-        sys.stderr.buffer.write(os.fsencode(f"{argv[0]}: {reason}"))
-        sys.exit(127)
-    threading.Thread(target=_end_with_link, args=(child.pid,), daemon=True).start()
-    try:
-        child.communicate(given, timeout_s)
-    except subprocess.TimeoutExpired:
-        os.killpg(child.pid, signal.SIGKILL)
-        sys.stderr.buffer.write(os.fsencode(f"{argv[0]} gave no answer in {timeout_s:g} s"))
-        sys.exit(124)
-    sys.exit(child.returncode if child.returncode >= 0 else 128 - child.returncode)
+    _enter(user, env, cwd)
+    program = Program(argv, stdout=None, stderr=None)
+    threading.Thread(target=_end_on_disconnect, args=(program,), daemon=True).start()
+    done = program.finish(timeout_s, given)
+    sys.stderr.buffer.write(os.fsencode(done.stderr))
+    sys.exit(system.shell_status(done.exit_code))
 
 
 def shell(env: Dict[str, str], cwd: str, path_first: str, user: User) -> None:
     if user and os.isatty(0):
         with contextlib.suppress(OSError):
             os.fchown(0, user[0], -1)
-    _become(user)
-    os.environ.update(env)
+    _enter(user, env, cwd)
     os.environ["PATH"] = path_first + ":" + os.environ.get("PATH", "/usr/bin:/bin")
-    with contextlib.suppress(OSError):
-        os.chdir(cwd)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     program = shutil.which("bash") or "/bin/sh"
@@ -117,7 +109,7 @@ def discard(path: str) -> None:
 
 
 def reclaim(work: str, folders: List[str], uid: int, gid: int) -> None:
-    """Only what root has made since the launch, and only in folders that are the user's."""
+    """Give the user the files that root has made in the user's folders since the launch."""
     since = os.stat(os.path.join(work, LAUNCH_MARK)).st_mtime
     pending = [folder for folder in folders if os.stat(folder).st_uid == uid]
     while pending:

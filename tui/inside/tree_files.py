@@ -7,8 +7,9 @@ recipe's build folders.
 import glob
 import os
 import shutil
-import subprocess
 from typing import Dict, Iterator, List, Optional, Set
+
+from .linux.programs import Program
 
 # Beyond this, the source is more likely a home folder than a project.
 MAX_FILES = 2000000
@@ -61,11 +62,8 @@ def _tracked() -> Optional[Set[str]]:
     """None where git should know, and cannot be asked."""
     if not os.path.exists(".git"):
         return set()
-    try:
-        listed = subprocess.check_output(["git", "ls-files", "-z", "--recurse-submodules"])
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return set(os.fsdecode(listed).split("\0"))
+    listed = Program(["git", "ls-files", "-z", "--recurse-submodules"]).finish()
+    return None if listed.exit_code else set(listed.stdout.split("\0"))
 
 
 def _remove_empty_parents(path: str, folders: List[str]) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tui.base.errors import StokerError
 from tui.base.secrets import mask
 from tui.base.text import one_line
-from tui.inside.probes import telemetry
+from tui.inside.linux import programs
 from tui.runtimes.base import Runtime
 from tui.telemetry import smi
 from tui.telemetry.memory import RawMemory
@@ -34,7 +34,7 @@ def _one_gpu(index: int, exit_code: int, output: str) -> Gpu:
         return found.devices[0]
     status: GpuStatus = "lost" if exit_code == _SMI_GPU_LOST else "error"
     problem = f"nvidia-smi: {_last_words(output)}."
-    if exit_code == telemetry.TIMED_OUT:
+    if exit_code == programs.TIMED_OUT:
         status, problem = "hung", "The driver gives no answer for this GPU."
     return Gpu(index=index, status=status, problem=problem).explained("nvidia-smi cannot read it")
 
@@ -82,7 +82,7 @@ class RemoteSource:
                 )
             except StokerError as error:
                 return Gpus(error="Unreachable", problem=error.cause)
-            if exit_code != telemetry.NOT_FOUND:
+            if exit_code != programs.NOT_FOUND:
                 return self._interpret(exit_code, output, each)
             self._no_smi_until = time.monotonic() + _LOOK_FOR_SMI_EVERY_S
         return Gpus(error="NoDevices", problem="The pod was given no GPU: it has no nvidia-smi.")
@@ -94,7 +94,7 @@ class RemoteSource:
         if (gpus := smi.parse(output)) and gpus.devices:
             self._known_gpus = len(gpus.devices)
             return gpus
-        if exit_code == telemetry.TIMED_OUT:
+        if exit_code == programs.TIMED_OUT:
             return Gpus(error="Timeout", problem="nvidia-smi gives no answer in the pod.")
         if gpus:
             return replace(gpus, error="NoDevices", problem="nvidia-smi sees no GPU in the pod.")

@@ -16,35 +16,35 @@ from tui.runtimes.environment import pip_variables
 from tui.runtimes.kubernetes.kubectl import Kubectl, Object, failure
 from tui.runtimes.kubernetes.manifests import CONTAINER
 from tui.runtimes.kubernetes.pods import condition_of
-from tui.smoke.climb import Climb, Failed
 from tui.smoke.cluster_manifests import INDEX_ANNOTATION, WORK, SmokeJob
 from tui.smoke.context import StageContext
 from tui.smoke.prebuilt import install_steps
+from tui.smoke.state import Failed, LadderState
 
 _POLL_S = 1
-# After one node's fault, the time for the others to tell their side of it.
+# After one node's fault, the time for the others to report theirs.
 _SETTLE_S = 8
 _PARALLEL_CLIENTS = 8
 _RECEIVE = 'head -c "$1" >"$0.part" && [ "$(wc -c <"$0.part")" -eq "$1" ] && mv "$0.part" "$0"'
 
 
-def climb_on_cluster(
-    context: StageContext, climb: Climb, env: Mapping[str, str], fed: Callable[[], None]
+def run_on_cluster(
+    context: StageContext, ladder: LadderState, env: Mapping[str, str], notify: Callable[[], None]
 ) -> None:
     kubectl = Kubectl.of(context.settings).pinned()
     wheel = _host_wheel(context)
-    job = _describe_job(context, climb, wheel, env)
+    job = _describe_job(context, ladder, wheel, env)
     lease = ownership.Lease(job.name)
     lease.share()
     try:
-        context.note(f"Creating Job {job.name} in {kubectl.namespace}, on {climb.spec.nodes} nodes")
+        context.note(f"Creating Job {job.name} in {kubectl.namespace}, on {job.spec.nodes} nodes")
         kubectl.create(job.job())
         created = kubectl.get("job", job.name)
         if created is None:
             raise StokerError(f"Job {job.name} was deleted at once.", "Run `stoker retry`.")
         for companion in job.companions(created["metadata"]["uid"]):
             kubectl.create(companion)
-        _Watch(context, kubectl, job, climb, wheel).until_decided(fed)
+        _PodWatcher(context, kubectl, job, ladder, wheel).until_decided(notify)
     finally:
         # Waiting frees the GPUs for the next attempt.
         flags = ("--ignore-not-found", "--cascade=foreground", "--timeout=30s")
@@ -59,7 +59,7 @@ def _host_wheel(context: StageContext) -> Path | None:
 
 
 def _describe_job(
-    context: StageContext, climb: Climb, wheel: Path | None, env: Mapping[str, str]
+    context: StageContext, ladder: LadderState, wheel: Path | None, env: Mapping[str, str]
 ) -> SmokeJob:
     settings, test = context.settings, context.plan.smoke
     assert test is not None
@@ -72,8 +72,8 @@ def _describe_job(
         name=ownership.container_name(context.plan.source, os.urandom(8)),
         settings=settings,
         image=context.plan.image,
-        spec=climb.spec._replace(
-            ranks=climb.spec.ranks or 1, wheel=f"{WORK}/{wheel.name}" if wheel else ""
+        spec=ladder.spec._replace(
+            ranks=ladder.spec.ranks or 1, wheel=f"{WORK}/{wheel.name}" if wheel else ""
         ),
         python=f"{WORK}/venv/bin/python" if installs else test.python or "python3",
         install=install_steps(settings, context.plan, package=package) if installs else (),
@@ -81,19 +81,19 @@ def _describe_job(
     )
 
 
-class _Watch:
+class _PodWatcher:
     def __init__(
         self,
         context: StageContext,
         kubectl: Kubectl,
         job: SmokeJob,
-        climb: Climb,
+        ladder: LadderState,
         wheel: Path | None,
     ) -> None:
         self._context = context
         self._kubectl = kubectl
         self._job = job
-        self._climb = climb
+        self._ladder = ladder
         self._wheel = wheel
         self._started = time.monotonic()
         self._seen: set[int] = set()
@@ -102,24 +102,24 @@ class _Watch:
         self._lines_read: dict[int, int] = {}
         self._said: dict[int, str] = {}
 
-    def until_decided(self, fed: Callable[[], None]) -> None:
-        climb = self._climb
-        answered, troubled = time.monotonic(), None
+    def until_decided(self, notify: Callable[[], None]) -> None:
+        ladder = self._ladder
+        answered_at, first_fault_at = time.monotonic(), None
         while True:
             try:
                 self._poll()
-                answered = time.monotonic()
+                answered_at = time.monotonic()
             except StokerError:
-                # The pods carry on while the API server is away.
-                if time.monotonic() - answered > climb.spec.deadline_s:
+                # The pods carry on while the API server is unreachable.
+                if time.monotonic() - answered_at > ladder.spec.deadline_s:
                     raise
-            fed()
-            if len(climb.ended | self._faulted) == climb.spec.nodes:
+            notify()
+            if len(ladder.ended | self._faulted) == ladder.spec.nodes:
                 return
             # A node that ends before the others has too few GPUs, and they would wait for it.
-            if climb.failures or (climb.ended and not climb.limitation):
-                troubled = troubled or time.monotonic()
-                if time.monotonic() - troubled > _SETTLE_S:
+            if ladder.failures or (ladder.ended and not ladder.limitation):
+                first_fault_at = first_fault_at or time.monotonic()
+                if time.monotonic() - first_fault_at > _SETTLE_S:
                     return
             self._context.wait(_POLL_S)
 
@@ -129,18 +129,18 @@ class _Watch:
         self._seen |= pods.keys()
         for node, pod in pods.items():
             if name := pod["spec"].get("nodeName"):
-                self._climb.node_names[node] = name
+                self._ladder.node_names[node] = name
         started = {node: pod for node, pod in pods.items() if _has_started(pod)}
         with ThreadPoolExecutor(_PARALLEL_CLIENTS) as pool:
-            logs = dict(zip(started, pool.map(self._tend, started.items()), strict=True))
+            logs = dict(zip(started, pool.map(self._supply_and_read, started.items()), strict=True))
         for node, log in logs.items():
             self._read(node, log)
-        self._climb.held_up = ""
-        for node in range(self._climb.spec.nodes):
-            if node not in self._climb.ended:
+        self._ladder.wait_reason = ""
+        for node in range(self._ladder.spec.nodes):
+            if node not in self._ladder.ended:
                 self._judge(node, pods.get(node), has_log=logs.get(node, "") is not None)
 
-    def _tend(self, numbered: tuple[int, Object]) -> str | None:
+    def _supply_and_read(self, numbered: tuple[int, Object]) -> str | None:
         """Give a pod the wheel, and return its log. None where that cannot be read just now."""
         node, pod = numbered
         name, container = f"pod/{pod['metadata']['name']}", f"--container={CONTAINER}"
@@ -177,7 +177,7 @@ class _Watch:
             said = (line for line in lines if not line.startswith(RECORD_PREFIX))
             if text := "\n".join(f"node {node}: {line}" for line in said):
                 self._context.note(text)
-            self._climb.feed("\n".join(lines).encode(), node)
+            self._ladder.feed("\n".join(lines).encode(), node)
 
     def _judge(self, node: int, pod: Object | None, *, has_log: bool) -> None:
         waited_s = time.monotonic() - self._started
@@ -191,9 +191,11 @@ class _Watch:
         condition = condition_of(pod)
         if self._said.get(node) != condition.words:
             self._said[node] = condition.words
-            self._context.note(f"{self._climb.node_name(node)}: {condition.words}")
+            self._context.note(f"{self._ladder.node_name(node)}: {condition.words}")
         if condition.phase == "unschedulable" and not overdue:
-            self._climb.held_up = f"waiting for {self._climb.node_name(node)}: {condition.words}"
+            self._ladder.wait_reason = (
+                f"waiting for {self._ladder.node_name(node)}: {condition.words}"
+            )
         elif pod["status"].get("phase") == "Succeeded" and not has_log:
             raise StokerError(f"Cannot read the log of {pod['metadata']['name']}.")
         elif condition.phase in ("failed", "unschedulable"):
@@ -209,14 +211,14 @@ class _Watch:
         return ""
 
     def _fault(self, node: int, detail: str, *, follows: bool = False) -> None:
-        """A pod's own fault comes before whatever the ranks made of it."""
+        """This sorts before any rank's failure. One that `follows` from another sorts after it."""
         if node not in self._faulted:
             self._faulted.add(node)
             rung = next(
-                (r for r in self._climb.spec.rungs if not self._climb.all_passed(r)), "train"
+                (r for r in self._ladder.spec.rungs if not self._ladder.all_passed(r)), "train"
             )
-            order = len(self._faulted) + self._climb.spec.nodes * follows
-            self._climb.failures.append(
+            order = len(self._faulted) + (self._ladder.spec.nodes if follows else 0)
+            self._ladder.failures.append(
                 Failed(node=node, nodes=(node,), rung=rung, cause="node", detail=detail, time=order)
             )
 

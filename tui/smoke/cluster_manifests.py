@@ -18,7 +18,7 @@ WORK = "/stoker-smoke"
 _SCRIPTS = "/stoker-ladder"
 _NODE_SCRIPT = "node.sh"
 # Each pod has an address of its own, so a fixed port is free.
-_MEETING_PORT = 29400
+_RENDEZVOUS_PORT = 29400
 # Beyond the ladder's own deadlines: for pulling the image and installing.
 _PREPARATION_S = 3600
 # Stoker deletes the Job. This is for when Stoker was killed.
@@ -42,13 +42,13 @@ class SmokeJob:
 
     def job(self) -> Object:
         spec = self.spec
-        patience_s = self.settings.kubernetes.schedule_wait_s + 2 * spec.gpu_wait_s + _PREPARATION_S
+        waits_s = self.settings.kubernetes.schedule_wait_s + 2 * spec.gpu_wait_s + _PREPARATION_S
         body = {
             "completionMode": "Indexed",
             "completions": spec.nodes,
             "parallelism": spec.nodes,
             "backoffLimit": 0,
-            "activeDeadlineSeconds": int(patience_s + (len(spec.rungs) + 2) * spec.deadline_s),
+            "activeDeadlineSeconds": int(waits_s + (len(spec.rungs) + 2) * spec.deadline_s),
             "ttlSecondsAfterFinished": _KEPT_AFTER_END_S,
             "template": {"metadata": {"labels": ownership.labels()}, "spec": self._pod()},
         }
@@ -83,7 +83,7 @@ class SmokeJob:
             [
                 *([arrived] if self.spec.wheel else []),
                 *(shlex.join(step.argv) for step in self.install),
-                shlex.join(["exec", self.python, f"{_SCRIPTS}/start.py", "ladder.conductor"]),
+                shlex.join(["exec", self.python, f"{_SCRIPTS}/start.py", "ladder.coordinator"]),
             ]
         )
 
@@ -121,7 +121,7 @@ class SmokeJob:
         return pod
 
     def _environment(self) -> list[Object]:
-        spec = self.spec._replace(meeting=f"{self.name}-0.{self.name}:{_MEETING_PORT}")
+        spec = self.spec._replace(rendezvous=f"{self.name}-0.{self.name}:{_RENDEZVOUS_PORT}")
         plain = {n: value for n, value in self.variables.items() if n not in self._secrets}
         plain |= {"STOKER_WORK": WORK, "STOKER_WHEEL": spec.wheel, SPEC_VARIABLE: spec.encode()}
         # Kubernetes would expand $(NAME).

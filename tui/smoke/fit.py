@@ -15,7 +15,7 @@ class Survey(Machine, frozen=True, kw_only=True):
 
 
 def judge(contents: Contents, machine: Machine, device: Device) -> Rung:
-    """What cannot be told here, such as kernels with no GPU, is left to the later rungs."""
+    """What cannot be judged here, such as kernels with no GPU, is left to the later rungs."""
     reasons = list(host_reasons(contents, machine))
     if device == "gpu" and contents.cpu_only:
         detail = "is built for the CPU only (--device cpu tests it as that)"

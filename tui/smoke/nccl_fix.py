@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from tui.base import paths
 from tui.recipes.planner import make_plan
-from tui.smoke.blame import Fault, Refused
 from tui.smoke.context import StageContext
+from tui.smoke.faults import Fault, Refused
 from tui.smoke.scripts import Scripts
 
 Origin = Literal["auto", "machine", "wheel", "build"]

@@ -52,7 +52,7 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
     asked = settings.smoke
     if asked.wheel and asked.package:
         raise UsageError("--wheel and --package name two things to install.", "Give one of them.")
-    # The planner takes every setting for the user's choice, even those that are filled in here.
+    # The planner would say that the user chose the settings that are filled in here.
     reasons = {}
     if asked.nodes > 1:
         if (
@@ -64,8 +64,7 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
         if settings.runtime is None:
             reasons["runtime"] = "you gave --nodes"
         settings = replace(settings, runtime="kubernetes")
-    implied = settings.image or settings.container or settings.dockerfile
-    here = settings.runtime == "local" or not (settings.runtime or implied)
+    here = settings.runtime == "local" or not (settings.runtime or settings.implying_docker)
     if here and asked.python:
         asked = replace(asked, python=_interpreter(asked.python))
     settings = replace(settings, smoke=asked)
@@ -99,7 +98,7 @@ def _distribution(settings: Settings) -> _Distribution | None:
                 raise UsageError(f"There is no file {wheel}.", "Check --wheel.")
             name, version, *_ = parse_wheel_filename(Path(wheel).name)
             if not zipfile.is_zipfile(wheel):
-                raise UsageError(f"{wheel} is cut short, or is no wheel.", "Download it again.")
+                raise UsageError(f"{wheel} is cut short, or is not a wheel.", "Download it again.")
             return _Distribution(name, str(version))
         if not package:
             return None

@@ -14,8 +14,8 @@ from tui.model.plan import Plan, Step
 from tui.model.smoke import Rung
 from tui.recipes.planner import make_smoke_plan
 from tui.smoke import fit
-from tui.smoke.blame import Fault, Refused
 from tui.smoke.context import StageContext
+from tui.smoke.faults import Fault, Refused
 from tui.smoke.scripts import Scripts
 
 INSTALL_RUNG = "install"

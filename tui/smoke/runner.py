@@ -1,9 +1,8 @@
-"""The smoke stage: prepare, climb the ladder, and look for a way round a hang."""
+"""The smoke stage: prepare, run the ladder, and look for a workaround if it hangs."""
 
 import os
 import shlex
 from collections.abc import Callable, Mapping
-from functools import partial
 from string import Template
 
 from msgspec.structs import replace
@@ -16,24 +15,21 @@ from tui.model.plan import SmokeTest
 from tui.model.smoke import Rung, SmokeReport
 from tui.recipes.steps import DEFAULT_PYTHON
 from tui.smoke import fit, gpu_names, links, verdict
-from tui.smoke.blame import Refused, find_fault
-from tui.smoke.climb import Climb
 from tui.smoke.context import StageContext
+from tui.smoke.faults import Refused, find_fault
 from tui.smoke.nccl_fix import provide_libnccl
 from tui.smoke.prebuilt import INSTALL_RUNG, Prebuilt
 from tui.smoke.scripts import Scripts
+from tui.smoke.state import LadderState
 
 # Tried in turn after a hang. The last leaves NCCL nothing but sockets.
 _SWITCHES = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE")
 _WORKAROUNDS = {
-    _SWITCHES[:1]: "Direct copies between GPUs are broken: have PCIe ACS and the IOMMU looked at.",
-    _SWITCHES[1:2]: "Shared memory is broken: see that /dev/shm is large, and shared by all ranks.",
+    _SWITCHES[:1]: "Direct copies between GPUs are broken: check PCIe ACS and the IOMMU.",
+    _SWITCHES[1:2]: "Shared memory is broken: check that /dev/shm is large and shared by ranks.",
     _SWITCHES[2:]: "InfiniBand or RoCE is broken: check NCCL_IB_HCA and NCCL_IB_GID_INDEX.",
     _SWITCHES: "More than one of P2P, shared memory and InfiniBand is broken.",
 }
-
-# Fills a climb with what its conductors print, with extra variables set, and says when it has.
-Driver = Callable[[Climb, Mapping[str, str], Callable[[], None]], None]
 
 
 def validate(test: SmokeTest, nodes: int) -> None:
@@ -54,10 +50,10 @@ def validate(test: SmokeTest, nodes: int) -> None:
 def run_smoke(context: StageContext, on_update: Callable[[SmokeReport], None]) -> SmokeReport:
     assert context.plan.smoke is not None
     validate(context.plan.smoke, context.settings.smoke.nodes)
-    return _Stage(context, context.plan.smoke, on_update).run()
+    return _SmokeStage(context, context.plan.smoke, on_update).run()
 
 
-class _Stage:
+class _SmokeStage:
     def __init__(
         self, context: StageContext, test: SmokeTest, on_update: Callable[[SmokeReport], None]
     ) -> None:
@@ -65,7 +61,7 @@ class _Stage:
         self._test = test
         self._on_update = on_update
         self._python = test.python or f"{context.runtime.placement.work}/venv/bin/python"
-        # Those before the ladder proper, for a wheel that Stoker did not build.
+        # The fit and install rungs, for a wheel that Stoker did not build.
         self._first_rungs: list[Rung] = []
         self._shown: tuple[SmokeReport, int] | None = None
         self._noted: set[Rung] = set()
@@ -73,9 +69,7 @@ class _Stage:
     def run(self) -> SmokeReport:
         spec = self._spec()
         if spec.nodes > 1:
-            from tui.smoke.cluster import climb_on_cluster
-
-            return self._show(self._climb(partial(climb_on_cluster, self._context), spec))
+            return self._show(self._run_ladder(spec))
         self._scripts = Scripts(self._context)
         try:
             spec = self._install(spec)
@@ -83,10 +77,10 @@ class _Stage:
         except Refused as refusal:
             return self._show(verdict.failed(self._not_begun(spec), refusal.fault))
         if fixed is None:
-            return self._show(self._climb(self._climb_here, spec))
+            return self._show(self._run_ladder(spec))
         folder, activate = fixed
         spec = spec._replace(library_path=[folder, *spec.library_path])
-        report = self._climb(self._climb_here, spec)
+        report = self._run_ladder(spec)
         advice = f"For your own programs: source {shlex.quote(activate)}"
         return self._show(replace(report, summary=f"{report.summary}. {advice}"))
 
@@ -104,28 +98,28 @@ class _Stage:
         return spec._replace(wheel=prebuilt.wheel)
 
     def _not_begun(self, spec: Spec) -> SmokeReport:
-        return self._whole(verdict.describe(Climb(spec)))
+        return self._with_first_rungs(verdict.describe(LadderState(spec)))
 
-    def _whole(self, report: SmokeReport) -> SmokeReport:
+    def _with_first_rungs(self, report: SmokeReport) -> SmokeReport:
         return replace(report, rungs=(*self._first_rungs, *report.rungs))
 
-    def _climb(self, drive: Driver, spec: Spec) -> SmokeReport:
+    def _run_ladder(self, spec: Spec) -> SmokeReport:
         if spec.on_gpu and not spec.without_gpus:
-            climb = Climb(spec, gpu_names.host_indices(self._context))
+            ladder = LadderState(spec, gpu_names.host_indices(self._context))
             if node := gpu_names.cluster_node(self._context):
-                climb.node_names[0] = node
+                ladder.node_names[0] = node
         else:
-            climb = Climb(spec)
+            ladder = LadderState(spec)
 
         def show_progress() -> None:
-            self._show(self._whole(verdict.progress(climb)))
+            self._show(self._with_first_rungs(verdict.progress(ladder)))
 
         show_progress()
-        drive(climb, {}, show_progress)
-        report = self._whole(verdict.conclude(climb))
-        fault = find_fault(climb)
+        self._attempt(ladder, {}, show_progress)
+        report = self._with_first_rungs(verdict.conclude(ladder))
+        fault = find_fault(ladder)
         if fault and fault.cause == "hung" and fault.rung in TOGETHER and spec.on_gpu:
-            return self._work_round_hang(drive, climb, report)
+            return self._find_workaround(ladder, report)
         if spec.without_gpus and report.verdict == "unproven":
             advice = f"Where there are GPUs, run: {self._command_for_gpus(spec)}"
             return replace(report, summary=f"{report.summary}. {advice}")
@@ -169,17 +163,26 @@ class _Stage:
             nodes=1 if without_gpus else settings.smoke.nodes,
         )
 
-    def _climb_here(self, climb: Climb, env: Mapping[str, str], fed: Callable[[], None]) -> None:
+    def _attempt(
+        self, ladder: LadderState, env: Mapping[str, str], on_change: Callable[[], None]
+    ) -> None:
+        """Run the ladder once, with `env` added. `on_change` follows each update of `ladder`."""
+        if ladder.spec.nodes > 1:
+            from tui.smoke.cluster import run_on_cluster
+
+            run_on_cluster(self._context, ladder, env, on_change)
+            return
+
         def on_output(lines: bytes) -> None:
-            climb.feed(lines)
-            fed()
+            ladder.feed(lines)
+            on_change()
 
         title = " ".join(["Smoke test", *(f"{name}=1" for name in _SWITCHES if name in env)])
-        variables = {**env, SPEC_VARIABLE: climb.spec.encode()}
-        step = self._scripts.step(title, self._python, "conductor", env=variables)
+        variables = {**env, SPEC_VARIABLE: ladder.spec.encode()}
+        step = self._scripts.step(title, self._python, "coordinator", env=variables)
         self._scripts.run(step, on_output)
 
-    def _work_round_hang(self, drive: Driver, hung: Climb, report: SmokeReport) -> SmokeReport:
+    def _find_workaround(self, hung: LadderState, report: SmokeReport) -> SmokeReport:
         spec = hung.spec._replace(rungs=("import", *TOGETHER), unhide_gpus=False)
         same_gpus = {}
         if spec.nodes == 1:
@@ -195,9 +198,9 @@ class _Stage:
         for switches, meaning in workarounds.items():
             setting = " ".join(f"{name}=1" for name in switches)
             self._show(replace(report, verdict="running", summary=f"hung; trying {setting}"))
-            climb = Climb(spec)
-            drive(climb, {**same_gpus, **dict.fromkeys(switches, "1")}, lambda: None)
-            outcome = verdict.conclude(climb).verdict
+            ladder = LadderState(spec)
+            self._attempt(ladder, {**same_gpus, **dict.fromkeys(switches, "1")}, lambda: None)
+            outcome = verdict.conclude(ladder).verdict
             if outcome == "passed":
                 summary += f"; {setting} helps"
                 fix = f"It trains with `export {setting}`, which costs speed. {meaning}"
@@ -208,7 +211,7 @@ class _Stage:
         return replace(report, summary=summary, findings=(replace(finding, fix=fix), *others))
 
     def _show(self, report: SmokeReport) -> SmokeReport:
-        """Each update is stored, so one rank's progress waits for a change that matters."""
+        """Each update is stored, so none is sent when only one rank's status has changed."""
         gist = (replace(report, ranks=()), len(report.ranks))
         if gist == self._shown:
             return report

@@ -1,62 +1,64 @@
-"""Turns what a climb has shown so far into a report."""
+"""Turns the ladder's state into a report."""
 
 from msgspec.structs import replace
 
 from tui.base.text import format_size
-from tui.inside.ladder.protocol import needs_driver
+from tui.inside.ladder.protocol import TOGETHER, needs_driver
 from tui.model.smoke import UNTESTED, Bandwidth, Rank, Rung, SmokeReport
 from tui.smoke import links
-from tui.smoke.blame import Fault, find_fault
-from tui.smoke.climb import Climb
+from tui.smoke.faults import Fault, find_fault
+from tui.smoke.state import LadderState
 
 UNPROVEN = "built, multi-GPU unproven"
 
 
-def progress(climb: Climb) -> SmokeReport:
-    """The report of a climb that is still going on."""
-    report = describe(climb)
-    if waiting := next(iter(climb.waiting.values()), None):
+def progress(ladder: LadderState) -> SmokeReport:
+    """The report of a test that is still running."""
+    report = describe(ladder)
+    if waiting := next(iter(ladder.waiting.values()), None):
         summary = (
             f"waiting for {waiting.needed} free GPUs: {waiting.free} of {waiting.total} free now"
         )
         report = replace(report, verdict="waiting", summary=summary)
-    elif climb.held_up:
-        report = replace(report, verdict="waiting", summary=climb.held_up)
+    elif ladder.wait_reason:
+        report = replace(report, verdict="waiting", summary=ladder.wait_reason)
     present = next((rung for rung in report.rungs if rung.status == "pending"), None)
     if present is None:
         return report
     return _with_rung(report, replace(present, status="running", detail=report.summary))
 
 
-def conclude(climb: Climb) -> SmokeReport:
-    report = describe(climb)
-    fault = find_fault(climb)
-    if climb.spec.without_gpus and (unproven := _without_gpus(climb, report, fault)):
+def conclude(ladder: LadderState) -> SmokeReport:
+    report = describe(ladder)
+    fault = find_fault(ladder)
+    if ladder.spec.without_gpus and (unproven := _without_gpus(ladder, report, fault)):
         return unproven
     if fault:
         return failed(report, fault)
     pending = [rung.name for rung in report.rungs if rung.status == "pending"]
     if not pending:
-        return replace(report, verdict="passed", summary=_success(climb, report))
-    shortage = _shortage(climb)
-    if shortage and climb.ended:
+        return replace(report, verdict="passed", summary=_success(ladder, report))
+    shortage = _shortage(ladder)
+    if shortage and ladder.ended:
         summary = f"{UNPROVEN}: {shortage}"
         return replace(_skip_pending(report, shortage), verdict="unproven", summary=summary)
-    if climb.limitation and climb.all_passed("nccl"):
-        report = _skip_pending(report, f"not for {climb.limitation}")
-        summary = f"limited: {climb.limitation} gets only its own install check, which passed"
+    if ladder.limitation and ladder.all_passed("nccl"):
+        report = _skip_pending(report, f"not for {ladder.limitation}")
+        summary = f"limited: {ladder.limitation} gets only its own install check, which passed"
         return replace(report, verdict="passed", summary=summary)
-    output = climb.other_output()
-    last_words = next(filter(None, reversed(output)), "no result")
-    return failed(report, Fault(pending[0], "incomplete", last_words, log=output))
+    output = ladder.other_output()
+    last_output = next(filter(None, reversed(output)), "no result")
+    return failed(report, Fault(pending[0], "incomplete", last_output, log=output))
 
 
-def _without_gpus(climb: Climb, report: SmokeReport, fault: Fault | None) -> SmokeReport | None:
+def _without_gpus(
+    ladder: LadderState, report: SmokeReport, fault: Fault | None
+) -> SmokeReport | None:
     """The report of a build with `--gpus none`, unless something is wrong with the build."""
     if fault and fault.rung == "import" and (library := needs_driver(fault.detail)):
         seen = f"The import could not be tested: it needs {library}, which comes with the driver"
         report = _with_rung(report, Rung(name="import", status="skip", detail=fault.detail))
-    elif not fault and climb.ended and climb.all_passed("devices"):
+    elif not fault and ladder.ended and ladder.all_passed("devices"):
         seen = f"Imported {report.rungs[0].detail}"
     else:
         return None
@@ -67,13 +69,13 @@ def _without_gpus(climb: Climb, report: SmokeReport, fault: Fault | None) -> Smo
 
 def failed(report: SmokeReport, fault: Fault) -> SmokeReport:
     report = _with_rung(report, Rung(name=fault.rung, status="fail", detail=fault.detail))
-    blame = fault.cause if fault.cause in ("dead", "hung", "diverged") else "failed"
+    status_at_fault = fault.cause if fault.cause in ("dead", "hung", "diverged") else "failed"
     return replace(
         _skip_pending(report, "not reached"),
         verdict="failed",
         summary=f"smoke test failed at {fault.rung}: {fault.detail}",
         ranks=tuple(
-            replace(rank, status=blame if rank.rank in fault.ranks else "ended")
+            replace(rank, status=status_at_fault if rank.rank in fault.ranks else "ended")
             for rank in report.ranks
         ),
         findings=fault.findings(),
@@ -92,51 +94,47 @@ def _skip_pending(report: SmokeReport, why: str) -> SmokeReport:
     return replace(report, rungs=tuple(rungs))
 
 
-def describe(climb: Climb) -> SmokeReport:
-    sums = climb.passed["all-reduce"]
-    sweep = next((record.sweep for record in climb.passed["bandwidth"] if record.sweep), ())
+def describe(ladder: LadderState) -> SmokeReport:
+    sums = ladder.passed["all-reduce"]
+    sweep = next((record.sweep for record in ladder.passed["bandwidth"] if record.sweep), ())
     report = SmokeReport(
-        framework=climb.spec.framework,
-        device="gpu" if climb.spec.on_gpu else "cpu",
+        framework=ladder.spec.framework,
+        device="gpu" if ladder.spec.on_gpu else "cpu",
         backend=sums[0].backend if sums else "",
         transport=", ".join(sorted({name for record in sums for name in record.transports})),
-        ranks=tuple(_rank(climb, rank) for rank in sorted(climb.node_of_rank)),
-        losses=tuple(climb.losses),
+        ranks=tuple(_rank(ladder, rank) for rank in sorted(ladder.node_of_rank)),
+        losses=tuple(ladder.losses),
         bandwidth=tuple(Bandwidth(*point) for point in sweep),
     )
-    return replace(report, rungs=tuple(_rung(climb, report, name) for name in climb.spec.rungs))
+    return replace(report, rungs=tuple(_rung(ladder, report, name) for name in ladder.spec.rungs))
 
 
-def _rank(climb: Climb, rank: int) -> Rank:
-    gpu = climb.gpu_of(rank)
-    left = (
-        rung
-        for rung in ("all-reduce", "bandwidth", "train")
-        if all(record.rank != rank for record in climb.passed[rung])
-    )
-    node = climb.node_of_rank[rank]
+def _rank(ladder: LadderState, rank: int) -> Rank:
+    gpu = ladder.gpu_of(rank)
+    left = (rung for rung in TOGETHER if all(done.rank != rank for done in ladder.passed[rung]))
+    node = ladder.node_of_rank[rank]
     return Rank(
         rank=rank,
-        device=f"{climb.gpu_name(gpu)} {gpu.name}" if gpu else "CPU",
-        node=climb.node_names.get(node, climb.node_name(node)),
+        device=f"{ladder.gpu_name(gpu)} {gpu.name}" if gpu else "CPU",
+        node=ladder.node_names.get(node, ladder.node_name(node)),
         status=next(left, "passed"),
     )
 
 
-def _rung(climb: Climb, report: SmokeReport, name: str) -> Rung:
-    records = climb.passed[name]
-    if not climb.all_passed(name) or len({record.weights for record in records}) > 1:
+def _rung(ladder: LadderState, report: SmokeReport, name: str) -> Rung:
+    records = ladder.passed[name]
+    if not ladder.all_passed(name) or len({record.weights for record in records}) > 1:
         return Rung(name=name)
-    telling = next((record for record in records if record.status == "warn"), records[0])
+    worst = next((record for record in records if record.status == "warn"), records[0])
     rung = Rung(
         name=name,
-        status=telling.status,
-        detail=telling.detail,
+        status=worst.status,
+        detail=worst.detail,
         elapsed_s=max(record.elapsed_s for record in records),
     )
-    if name == "devices" and rung.status == "pass" and climb.spec.nodes == 1:
-        # The framework's own messages use its numbers, so the log needs this key to them.
-        gpus = ", ".join(map(climb.gpu_name, climb.claimed[0].gpus))
+    if name == "devices" and rung.status == "pass" and ladder.spec.nodes == 1:
+        # The framework's own messages use its numbers, so say which GPU each one is.
+        gpus = ", ".join(map(ladder.gpu_name, ladder.claimed[0].gpus))
         return replace(rung, detail=f"{rung.detail}, which it numbers from 0: {gpus}")
     if name == "all-reduce":
         versions = " and ".join(sorted({record.nccl_version for record in records} - {""}))
@@ -144,53 +142,53 @@ def _rung(climb: Climb, report: SmokeReport, name: str) -> Rung:
         route = " ".join(filter(None, [report.backend, versions, transport]))
         return replace(rung, detail=f"exact on {len(report.ranks)} ranks over {route}")
     if name == "bandwidth":
-        return _judge_bandwidth(climb, report, rung)
+        return _judge_bandwidth(ladder, report, rung)
     if name == "train":
         fall = f"loss {report.losses[0]:.3g} to {report.losses[-1]:.3g}" if report.losses else ""
         return replace(rung, detail=f"{fall}, equal weights on every rank")
     return rung
 
 
-def _judge_bandwidth(climb: Climb, report: SmokeReport, rung: Rung) -> Rung:
+def _judge_bandwidth(ladder: LadderState, report: SmokeReport, rung: Rung) -> Rung:
     # Small messages measure latency, so an average over the sweep would mislead.
     best = max(report.bandwidth, key=lambda point: point.bus_gb_per_s)
     detail = f"{best.bus_gb_per_s:g} GB/s bus bandwidth at {format_size(best.size_bytes)}"
-    single_node = climb.spec.on_gpu and climb.spec.nodes == 1
-    link = links.slowest_link(climb.claimed[0].gpus) if single_node else None
+    single_node = ladder.spec.on_gpu and ladder.spec.nodes == 1
+    link = links.slowest_link(ladder.claimed[0].gpus) if single_node else None
     if link and best.bus_gb_per_s < link.floor_gb_per_s:
         detail += f", far below the {link.gb_per_s:.0f} GB/s of {link.name}: {link.advice}"
         return replace(rung, status="warn", detail=detail)
     return replace(rung, detail=detail)
 
 
-def _success(climb: Climb, report: SmokeReport) -> str:
+def _success(ladder: LadderState, report: SmokeReport) -> str:
     if not report.ranks:
         return f"imported {report.rungs[0].detail}"
-    imported = climb.passed["import"][0]
-    count, nodes = len(report.ranks), climb.spec.nodes
-    where = f"{count} GPUs" if climb.spec.on_gpu else f"{count} CPU ranks"
+    imported = ladder.passed["import"][0]
+    count, nodes = len(report.ranks), ladder.spec.nodes
+    where = f"{count} GPUs" if ladder.spec.on_gpu else f"{count} CPU ranks"
     where += f" of {nodes} nodes" if nodes > 1 else ""
     summary = f"{imported.subject} trained on {where} over {report.backend}"
-    if not climb.spec.on_gpu:
+    if not ladder.spec.on_gpu:
         summary += " (not a test of GPUs or NCCL)"
     elif any(rung.name == "bandwidth" and rung.status == "warn" for rung in report.rungs):
         summary += ", with low bandwidth"
     return "; ".join(filter(None, [summary, imported.remark]))
 
 
-def _shortage(climb: Climb) -> str:
+def _shortage(ladder: LadderState) -> str:
     """Why the ranks were not launched, where that is no fault of the build."""
-    for node, claimed in sorted(climb.claimed.items()):
-        where = f" on {climb.node_name(node)}" if climb.spec.nodes > 1 else ""
+    for node, claimed in sorted(ladder.claimed.items()):
+        where = f" on {ladder.node_name(node)}" if ladder.spec.nodes > 1 else ""
         if claimed.total < claimed.needed:
             there = "is only 1 GPU" if claimed.total == 1 else f"are only {claimed.total} GPUs"
             return f"there {there}{where}, and the test needs {claimed.needed}"
         if len(claimed.gpus) < claimed.needed:
             return (
                 f"{len(claimed.gpus)} of {claimed.total} GPUs{where} came free in "
-                f"{climb.spec.gpu_wait_s:g} s, and the test needs {claimed.needed}; "
+                f"{ladder.spec.gpu_wait_s:g} s, and the test needs {claimed.needed}; "
                 "`stoker retry` tries again"
             )
-    if climb.spec.ranks == climb.spec.nodes == 1 and climb.all_passed("nccl"):
+    if ladder.spec.ranks == ladder.spec.nodes == 1 and ladder.all_passed("nccl"):
         return "only one rank was asked for"
     return ""

@@ -16,7 +16,8 @@ from tui.base import host, paths
 from tui.base.errors import StokerError
 from tui.base.text import last_line
 from tui.base.users import user_name
-from tui.inside.linux import cgroups, procfs
+from tui.inside.linux import cgroups
+from tui.inside.linux.files import read_text
 from tui.runs.folder import RunFolder
 from tui.runs.request import Request
 
@@ -38,7 +39,7 @@ def wants_own_scope(lingering: bool, proc: str = "/proc") -> bool:
     ]
     if any(map(cgroups.memory_limits, left_behind)):
         return False
-    groups = procfs.read_text(f"{proc}/self/cgroup") or ""
+    groups = read_text(f"{proc}/self/cgroup")
     return cgroups.in_user_manager(groups) or (lingering and cgroups.in_login_session(groups))
 
 

@@ -10,7 +10,7 @@ from tui.base.errors import StokerError, UsageError
 from tui.recipes.catalog import find_files, load_recipe
 from tui.runs.folder import RunFolder
 from tui.runs.state import RunState
-from tui.smoke.blame import NCCL_MISSING
+from tui.smoke.faults import NCCL_MISSING
 from tui.smoke.nccl_fix import REQUEST_FILE, LibncclRequest, Origin
 from tui.supervisor.start import retry_run
 

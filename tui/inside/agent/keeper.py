@@ -11,7 +11,7 @@ import time
 import traceback
 from typing import Callable
 
-from ..governor.journal import Journal
+from ..governor.journal import OutputJournal
 from ..linux import kill, system
 from .relay import SOCKET
 from .setup import Setup
@@ -34,7 +34,7 @@ def _take_lock() -> None:
 
 def _discard_unfinished(setup: Setup) -> int:
     with system.acting_as(setup.identity):
-        return len(Journal(setup.journal).recover())
+        return len(OutputJournal(setup.journal).recover())
 
 
 def sweep(setup: Setup) -> None:
@@ -43,7 +43,7 @@ def sweep(setup: Setup) -> None:
         os.makedirs(setup.folder, mode=0o700, exist_ok=True)
     os.chdir(setup.folder)
     ran_before = os.path.exists("lock")
-    ended = kill.end_all(kill.Survivors(setup.marker, setup.identity)) if ran_before else ()
+    ended = kill.end_all(kill.SurvivorFinder(setup.marker, setup.identity)) if ran_before else ()
     _take_lock()
     print(json.dumps({"processes": len(ended), "targets": _discard_unfinished(setup)}), flush=True)
 
@@ -84,9 +84,9 @@ def _keep(setup: Setup, listener: socket.socket, log: int) -> None:
 
     def run_agent() -> None:
         os.close(kept_end)
-        from .server import Server
+        from .server import AgentServer
 
-        Server(setup, listener, lifeline).serve()
+        AgentServer(setup, listener, lifeline).serve()
 
     agent = _fork(run_agent)
     listener.close()
@@ -98,6 +98,4 @@ def _keep(setup: Setup, listener: socket.socket, log: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     kill.end_all(kill.own_descendants)
     _discard_unfinished(setup)
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+    kill.reap_children()

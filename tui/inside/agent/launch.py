@@ -17,7 +17,7 @@ def raise_own_file_limit() -> None:
 
 def own_environment() -> Dict[str, str]:
     """As it was given, before Python changed its locale."""
-    pairs = (os.fsdecode(entry).partition("=") for entry in procfs.environment(os.getpid()))
+    pairs = (entry.partition("=") for entry in procfs.environment(os.getpid()))
     return {name: value for name, _, value in pairs if name} or dict(os.environ)
 
 
@@ -40,7 +40,11 @@ def _execute(argv: Sequence[str], env: Dict[str, str], cwd: str) -> NoReturn:
 
 
 def launch(
-    argv: Sequence[str], env: Dict[str, str], cwd: str, identity: system.Identity, modest: bool
+    argv: Sequence[str],
+    env: Dict[str, str],
+    cwd: str,
+    identity: system.Identity,
+    low_priority: bool,
 ) -> Tuple[int, int]:
     """Returns the process and the pipe of its merged output, once it has called exec."""
     output, written_end = os.pipe()
@@ -56,7 +60,7 @@ def launch(
                 signal.signal(getattr(signal, "SIG" + name), signal.SIG_DFL)
             resource.setrlimit(resource.RLIMIT_NOFILE, _OPEN_FILES)
             system.volunteer_for_oom_kill()
-            if modest:
+            if low_priority:
                 system.lower_priority()
             system.become(identity)
             _execute(argv, env, cwd)

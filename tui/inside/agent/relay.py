@@ -1,4 +1,4 @@
-"""Joins an exec's standard streams to the agent's socket. It may die and be replaced at will."""
+"""Joins an exec's standard streams to the agent's socket. It can be replaced at any time."""
 
 import contextlib
 import os

@@ -11,17 +11,17 @@ import time
 from typing import Dict, Optional
 
 from ..governor.forecast import Forecaster
-from ..governor.governor import Controls
+from ..governor.governor import AgentControls
 from ..linux import system
 from . import launch, wire
 from .setup import Setup
 from .spool import Spool
-from .step import Step
+from .step import StepRunner
 
 _REPORT_EVERY_S = 0.5
-# A report on more jobs than a screen shows is dear, so those are made half as often.
+# A report on more jobs than a screen shows is costly, so those are made half as often.
 _MANY_JOBS = 64
-# The supervisor speaks every second. An exec can outlive its client without a sign.
+# The supervisor sends something every second. An exec can silently outlive its client.
 _SILENCE_S = 120.0
 # Beyond these the build's output is left in its pipe, and the build waits.
 _SPOOL_LINKED_BYTES = 2 << 20
@@ -33,7 +33,7 @@ _ALLOCATIONS_PER_COLLECTION = 20000
 _CREDENTIALS = struct.Struct("3i")
 
 
-class Server:
+class AgentServer:
     def __init__(self, setup: Setup, listener: socket.socket, lifeline: int) -> None:
         self._setup = setup
         self._listener = listener
@@ -44,16 +44,16 @@ class Server:
         self._outgoing = b""
         self._heard_at = time.monotonic()
         self._report_at = 0.0
-        self._controls = Controls()
+        self._controls = AgentControls()
         self._forecaster = Forecaster()
-        self._step: Optional[Step] = None
+        self._step: Optional[StepRunner] = None
         self._last_step_id = 0
         self._closing = False
 
     def serve(self) -> None:
         system.adopt_orphans()
         launch.raise_own_file_limit()
-        # Little here is garbage in a cycle, and each search for it reads the whole tree.
+        # Collect rarely: there is little cyclic garbage, and each pass reads the whole tree.
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
@@ -123,7 +123,8 @@ class Server:
 
     def _report(self, now: float) -> None:
         view: wire.Message = self._step.view() if self._step else {"limit": self._controls.limit}
-        self._report_at = now + _REPORT_EVERY_S * (1 + (len(view.get("jobs", ())) > _MANY_JOBS))
+        has_many_jobs = len(view.get("jobs", ())) > _MANY_JOBS
+        self._report_at = now + (2 * _REPORT_EVERY_S if has_many_jobs else _REPORT_EVERY_S)
         if self._link and len(self._outgoing) <= 2 * _CHUNK:
             self._outgoing += wire.encode({"type": "governing", "view": view})
 
@@ -168,22 +169,22 @@ class Server:
             self._drop_link()
         self._heard_at = time.monotonic()
         for message in messages:
-            self._obey(message)
+            self._apply_command(message)
 
-    def _obey(self, message: wire.Message) -> None:
-        """A new link repeats what is still wanted, so every command is harmless twice."""
+    def _apply_command(self, message: wire.Message) -> None:
+        """A new link repeats the commands still in force, so each must be safe to get twice."""
         kind = message["type"]
         if kind == "acknowledge":
             self._spool.acknowledge(message["number"])
             return
         if kind == "controls":
-            self._controls = Controls(**message["controls"])
+            self._controls = AgentControls(**message["controls"])
         elif kind == "step" and message["id"] > self._last_step_id:
             self._last_step_id = message["id"]
             if self._step:
                 self._step.abandon()
-            self._forecaster.recall(message.pop("history"))
-            self._step = Step(message, self._setup, self._forecaster, self._spool)
+            self._forecaster.load_history(message.pop("history"))
+            self._step = StepRunner(message, self._setup, self._forecaster, self._spool)
         elif kind == "stop" and self._step and message["id"] == self._last_step_id:
             self._step.stop()
         elif kind == "close":

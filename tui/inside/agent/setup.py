@@ -19,7 +19,7 @@ class Setup(NamedTuple):
 
     @property
     def identity(self) -> system.Identity:
-        """Who steps run as, where that is not who the agent is."""
+        """The user that steps run as, or None if that is the agent's own user."""
         if not self.uid or os.getuid() != 0:
             return None
         return system.User(self.uid, self.uid if self.gid is None else self.gid, tuple(self.groups))

@@ -1,4 +1,4 @@
-"""What the agent has said and the supervisor has not yet acknowledged."""
+"""The frames that the agent has made and the supervisor has not yet acknowledged."""
 
 from collections import deque
 from typing import Deque, Tuple

@@ -12,14 +12,14 @@ from typing import Dict, List, Optional
 from ..governor import build_tools
 from ..governor.budget import Budget
 from ..governor.forecast import Forecaster
-from ..governor.governor import Controls, Governor
-from ..governor.journal import Journal
+from ..governor.governor import AgentControls, Governor
+from ..governor.journal import OutputJournal
 from ..governor.ledger import Ledger
 from ..governor.recovery import Recovery
-from ..governor.tree import Tree
+from ..governor.tree import ProcessTree
 from ..linux import kill, system
 from ..linux.cpus import usable_cpus
-from ..linux.procfs import Births
+from ..linux.procfs import NewProcessFinder
 from . import launch, wire
 from .setup import Setup
 from .spool import Spool
@@ -29,13 +29,14 @@ _STOPPED = 128 + signal.SIGTERM
 _LINGER_S = 0.25
 _AWAIT_MEMORY_S = 60.0
 _CHUNK = 1 << 16
-# A trickle of lines is left to gather in its pipe, since each frame wakes three processes.
+# Slow output is left to gather in its pipe, since each frame wakes three processes.
 _GATHER_S = 0.06
-_TORRENT_BYTES = 4096
-_TORRENT_S = 2.0
+# After a read of this size, output is read without delay for a while.
+_BURST_BYTES = 4096
+_BURST_S = 2.0
 
 
-class Step:
+class StepRunner:
     def __init__(
         self, order: wire.Message, setup: Setup, forecaster: Forecaster, spool: Spool
     ) -> None:
@@ -44,7 +45,7 @@ class Step:
         # The pipe to watch, while there is one.
         self.output: Optional[int] = None
         self.read_at = 0.0
-        self._torrent_until = 0.0
+        self._burst_until = 0.0
         self._order = order
         self._setup = setup
         self._spool = spool
@@ -52,7 +53,7 @@ class Step:
         self._ledger = Ledger(forecaster, order["last_work_s"])
         self._recovery = Recovery(order["repeatable"] or bool(build_tools.tool_of(order["argv"])))
         self._budget = Budget(setup.memory_margin)
-        self._controls = Controls()
+        self._controls = AgentControls()
         self._governor: Optional[Governor] = None
         self._attempt = contextlib.ExitStack()
         self._root = 0
@@ -68,12 +69,12 @@ class Step:
         self._stopping = True
 
     def abandon(self) -> None:
-        """End at once, for an agent that is leaving."""
+        """End at once, because the agent is ending."""
         self.stop()
         self.tick(time.monotonic(), self._controls)
 
     def view(self) -> wire.Message:
-        self._send_lessons()
+        self._send_records()
         view = self._governor.view() if self._governor else {"limit": self._controls.limit}
         return dict(
             view,
@@ -83,7 +84,7 @@ class Step:
             attempt_offset=self._attempt_offset,
         )
 
-    def tick(self, now: float, controls: Controls) -> None:
+    def tick(self, now: float, controls: AgentControls) -> None:
         self._warn_of_width(controls)
         self._controls = controls
         if self._governor is None:
@@ -106,7 +107,7 @@ class Step:
         return self._budget.read(now, 0, self._controls.memory_bytes).room < self._awaited_bytes
 
     def read_output(self) -> bool:
-        """Returns whether there was any."""
+        """Returns whether there was any output."""
         if self.output is None:
             return False
         try:
@@ -114,14 +115,14 @@ class Step:
         except BlockingIOError:
             return False
         now = time.monotonic()
-        if len(data) >= _TORRENT_BYTES:
-            self._torrent_until = now + _TORRENT_S
-        self.read_at = now if now < self._torrent_until else now + _GATHER_S
+        if len(data) >= _BURST_BYTES:
+            self._burst_until = now + _BURST_S
+        self.read_at = now if now < self._burst_until else now + _GATHER_S
         if data:
             self._output_bytes += len(data)
             self._spool.add(wire.OUTPUT, data)
             if self._governor:
-                self._governor.losses.overhear(data)
+                self._governor.losses.scan_failed_targets(data)
         else:
             self._close_output()
         return bool(data)
@@ -131,18 +132,18 @@ class Step:
             os.close(self.output)
             self.output = None
 
-    def _tell(self, message: wire.Message) -> None:
+    def _send(self, message: wire.Message) -> None:
         self._spool.add(wire.MESSAGE, wire.payload_of(dict(message, step=self._order["id"])))
 
     def _notify(self, text: str, needs_person: bool = False) -> None:
-        self._tell({"type": "notice", "text": text, "needs_person": needs_person})
+        self._send({"type": "notice", "text": text, "needs_person": needs_person})
 
-    def _send_lessons(self) -> None:
-        lessons = self._ledger.take_lessons()
-        if lessons:
-            self._tell({"type": "learned", "targets": lessons})
+    def _send_records(self) -> None:
+        records = self._ledger.take_records()
+        if records:
+            self._send({"type": "learned", "targets": records})
 
-    def _warn_of_width(self, controls: Controls) -> None:
+    def _warn_of_width(self, controls: AgentControls) -> None:
         if controls.jobs != self._controls.jobs and self._width and controls.limit > self._width:
             self._notify(
                 f"The limit is now {controls.limit} jobs, but the build tool was started with "
@@ -167,16 +168,16 @@ class Step:
         if order["private_tmpdir"]:
             self._give_private_tmpdir(env)
         self._attempt_offset, self._exit_code = self._output_bytes, None
-        births = Births()
-        self._budget.count_oom_kills_anew()
+        finder = NewProcessFinder()
+        self._budget.reset_oom_kills()
         self._root, self.output = launch.launch(
-            argv, env, order["cwd"], self._identity, order["modest"]
+            argv, env, order["cwd"], self._identity, order["low_priority"]
         )
-        births.calibrate(self._root)
+        finder.calibrate(self._root)
         self._attempt.enter_context(system.acting_as(self._identity))
-        journal = Journal(self._setup.journal)
+        journal = OutputJournal(self._setup.journal)
         self._governor = Governor(
-            Tree(self._root, order["source"], births, journal, order["governed"]),
+            ProcessTree(self._root, order["source"], finder, journal, order["governed"]),
             self._budget,
             self._ledger,
             [order["cwd"], env.get("TMPDIR") or "/tmp"],
@@ -195,13 +196,9 @@ class Step:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
-                if pid == self._root:
-                    killed = os.WIFSIGNALED(status)
-                    self._exit_code = (
-                        128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
-                    )
+        codes = kill.reap_children()
+        if self._root in codes:
+            self._exit_code = system.shell_status(codes[self._root])
 
     def _pump(self, seconds: float) -> None:
         poll = select.poll()
@@ -213,7 +210,7 @@ class Step:
     def _leftovers(self) -> List[int]:
         self._reap()
         if not system.can_adopt_orphans():
-            return kill.Survivors(self._setup.marker, None)()
+            return kill.SurvivorFinder(self._setup.marker, None)()
         try:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
@@ -242,12 +239,12 @@ class Step:
             self._awaited_bytes = verdict.needs
             self._await_until = time.monotonic() + (_AWAIT_MEMORY_S if verdict.needs else 0)
             waits = self._awaits_memory(time.monotonic())
-            self._notify(verdict.text + " It first waits for memory to come free." * waits)
+            self._notify(verdict.text + (" It first waits for free memory." if waits else ""))
         else:
             self._finish(exit_code or 1, verdict.text)
 
     def _finish(self, exit_code: int, memory_failure: str = "") -> None:
-        self._send_lessons()
+        self._send_records()
         result = dict(
             self._ledger.summary(),
             exit_code=exit_code,
@@ -255,5 +252,5 @@ class Step:
             memory_failure=memory_failure,
             last_attempt_offset=self._attempt_offset,
         )
-        self._tell({"type": "result", "result": result, "work_s": self._ledger.work_s})
+        self._send({"type": "result", "result": result, "work_s": self._ledger.work_s})
         self.is_over = True

@@ -16,12 +16,12 @@ Message = Dict[str, Any]
 
 
 class GarbledError(Exception):
-    """The bytes are not frames. The link is dropped and made anew."""
+    """The bytes are not frames. The link is dropped and opened again."""
 
 
 class Frame(NamedTuple):
     kind: int
-    # Zero for what need not survive a broken link.
+    # Zero for a frame that is not sent again after a link breaks.
     number: int
     payload: bytes
 

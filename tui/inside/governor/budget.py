@@ -1,31 +1,31 @@
-"""How much memory the build may still take."""
+"""How much memory the build may still take. Sizes are in bytes."""
 
 import os
 from typing import List, NamedTuple, Optional
 
 from ..linux import cgroups, procfs
 from ..linux.cpus import usable_cpus
-from ..linux.procfs import Gauge, field
+from ..linux.procfs import PolledFile, field, meminfo_bytes
 
 MIB = 1 << 20
 
 _RESERVE_SHARE = 0.04
 # About what one CPU can take before the agent has stopped it.
-_RESERVE_PER_CPU = 40 * MIB
+_RESERVE_BYTES_PER_CPU = 40 * MIB
 _MOST_RESERVE_SHARE = 0.12
 # With less than a third of the reserve free, or than this, jobs are ended.
-_HIGHEST_FLOOR = 1024 * MIB
+_MAX_FLOOR_BYTES = 1024 * MIB
 _REVIEW_EVERY_S = 1.0
 # Time stalled on memory, as a share of all time, that counts as being short.
 _STALLED_SHARE = 0.1
 _SWAPPED_BYTES_PER_S = MIB
-_FULL_BELOW = 0.1
+_FULL_BELOW_SHARE = 0.1
 _SQUEEZE_STEP = 0.25
 _RELAX_STEP = 0.1
 _TIGHTEST_SQUEEZE = 0.75
 
 
-class Reading(NamedTuple):
+class BudgetReading(NamedTuple):
     # The limit that is nearest to being hit, and what is free under it.
     limit: int
     available: int
@@ -37,15 +37,16 @@ class Reading(NamedTuple):
     contained: bool = False
 
 
-def reading_under(limit: int, available: int, used: int, cpus: int) -> Reading:
+def reading_under(limit: int, available: int, used: int, cpus: int) -> BudgetReading:
     """The reserve covers what jobs take between two looks, and the files that they run from."""
-    reserve = max(limit * _RESERVE_SHARE, min(cpus * _RESERVE_PER_CPU, limit * _MOST_RESERVE_SHARE))
-    floor = min(reserve / 3, _HIGHEST_FLOOR)
+    for_cpus = min(cpus * _RESERVE_BYTES_PER_CPU, limit * _MOST_RESERVE_SHARE)
+    reserve = max(limit * _RESERVE_SHARE, for_cpus)
+    floor = min(reserve / 3, _MAX_FLOOR_BYTES)
     # Where others use most of a large machine, a share of the whole would leave the build nothing.
     reserve = min(reserve, max(2 * floor, (used + available) * _MOST_RESERVE_SHARE))
     # Once jobs must be ended, enough are ended to get clear of the floor.
     shortfall = 2 * floor - available if available < floor else 0
-    return Reading(limit, available, int(available - reserve), int(shortfall))
+    return BudgetReading(limit, available, int(available - reserve), int(shortfall))
 
 
 class _Scope:
@@ -57,7 +58,7 @@ class _Scope:
         self.limit = 0
         # The share of free memory that is not to be trusted, while there are signs of shortage.
         self.squeeze = 0.0
-        self._pressure = Gauge(pressure_path)
+        self._pressure = PolledFile(pressure_path)
         self._stalled_us: Optional[int] = None
         self._swapped: Optional[int] = None
 
@@ -74,7 +75,7 @@ class _Scope:
         """Whether signs of shortage can be about this limit."""
         return True
 
-    def read(self, used: int, margin: float) -> Reading:
+    def read(self, used: int, margin: float) -> BudgetReading:
         reading = reading_under(self.limit, self.available(), used, usable_cpus())
         distrusted = max(0, reading.available) * self.squeeze + self.limit * margin
         return reading._replace(room=reading.room - int(distrusted), contained=self.contained)
@@ -93,32 +94,30 @@ class _Scope:
         self._stalled_us, self._swapped = stalled_us, swapped
 
 
-class _Host(_Scope):
+class _HostScope(_Scope):
     def __init__(self, proc: str) -> None:
         super().__init__(proc + "/pressure/memory")
-        self._meminfo = Gauge(proc + "/meminfo")
+        self._meminfo = PolledFile(proc + "/meminfo")
         self._vmstat = proc + "/vmstat"
 
     def available(self) -> int:
         text = self._meminfo.read()
-        kib = field(text, b"MemAvailable:")
-        if kib is None:
-            older = (b"MemFree:", b"Active(file):", b"Inactive(file):")
-            kib = sum(field(text, label) or 0 for label in older)
-        return kib << 10
+        older = (b"MemFree:", b"Active(file):", b"Inactive(file):")
+        labels = (b"MemAvailable:",) if b"MemAvailable:" in text else older
+        return sum(meminfo_bytes(text, label) for label in labels)
 
     def _read_limit(self) -> int:
-        return (field(self._meminfo.read(), b"MemTotal:") or 0) << 10
+        return meminfo_bytes(self._meminfo.read(), b"MemTotal:")
 
     def _is_full(self) -> bool:
         # Someone's container that thrashes at its own limit shows in the machine's figures too.
-        return (field(self._meminfo.read(), b"MemFree:") or 0) << 10 < self.limit * _FULL_BELOW
+        return meminfo_bytes(self._meminfo.read(), b"MemFree:") < self.limit * _FULL_BELOW_SHARE
 
     def _swapped_bytes(self) -> int:
         return (field(procfs.read(self._vmstat), b"pswpout ") or 0) * procfs.PAGE_BYTES
 
 
-class _Group(_Scope):
+class _CgroupScope(_Scope):
     contained = True
 
     def __init__(self, folder: str, is_outermost: bool) -> None:
@@ -126,10 +125,10 @@ class _Group(_Scope):
         self._folder = folder
         self._is_outermost = is_outermost
         self._is_v1 = os.path.exists(folder + "/memory.usage_in_bytes")
-        self._usage = Gauge(
+        self._usage = PolledFile(
             folder + ("/memory.usage_in_bytes" if self._is_v1 else "/memory.current")
         )
-        self._stat = Gauge(folder + "/memory.stat")
+        self._stat = PolledFile(folder + "/memory.stat")
         self._reclaimable = (
             (b"total_active_file ", b"total_inactive_file ")
             if self._is_v1
@@ -144,7 +143,7 @@ class _Group(_Scope):
     def _read_limit(self) -> int:
         limits = cgroups.memory_limits(self._folder)
         if self._is_v1 and self._is_outermost:
-            # The only trace of the groups that a container cannot see.
+            # This includes the limits of the groups above, which a container cannot see.
             limits.append(field(self._stat.read(), b"hierarchical_memory_limit ") or 0)
         return min(filter(None, limits), default=0)
 
@@ -158,17 +157,17 @@ class Budget:
     def __init__(self, margin: float = 0.0, proc: str = "/proc") -> None:
         self._margin = margin
         folders = cgroups.enclosing("memory", proc)
-        self._host = _Host(proc)
-        self._groups = [_Group(folder, folder == folders[-1]) for folder in folders]
+        self._host = _HostScope(proc)
+        self._groups = [_CgroupScope(folder, folder == folders[-1]) for folder in folders]
         self._binding: List[_Scope] = []
         self._reviewed_at: Optional[float] = None
         counters = [f + name for f in folders for name in ("/memory.events", "/memory.oom_control")]
-        gauges = map(Gauge, [*counters, proc + "/vmstat"])
-        self._oom = next((g for g in gauges if field(g.read(), b"oom_kill ") is not None), None)
+        files = map(PolledFile, [*counters, proc + "/vmstat"])
+        self._oom = next((g for g in files if field(g.read(), b"oom_kill ") is not None), None)
         self._earlier_kills = 0
-        self.count_oom_kills_anew()
+        self.reset_oom_kills()
 
-    def count_oom_kills_anew(self) -> None:
+    def reset_oom_kills(self) -> None:
         self._earlier_kills += self.oom_kills() or 0
 
     def oom_kills(self) -> Optional[int]:
@@ -177,7 +176,7 @@ class Budget:
         return None if kills is None else kills - self._earlier_kills
 
     def _review(self, now: float) -> None:
-        """What changes slowly, or only means something over an interval."""
+        """Read the limits, which change slowly, and the rates, which need an interval."""
         elapsed_s = _REVIEW_EVERY_S if self._reviewed_at is None else now - self._reviewed_at
         if elapsed_s >= _REVIEW_EVERY_S:
             self._reviewed_at = now
@@ -186,13 +185,13 @@ class Budget:
             limited = [group for group in self._groups if 0 < group.limit < self._host.limit]
             self._binding = [self._host, *limited]
 
-    def read(self, now: float, used: int, chosen_limit: Optional[int]) -> Reading:
+    def read(self, now: float, used: int, chosen_limit: Optional[int]) -> BudgetReading:
         """`used` is the build's own memory, and `chosen_limit` the user's limit on that."""
         self._review(now)
         readings = [scope.read(used, self._margin) for scope in self._binding]
         if chosen_limit:
             chosen = reading_under(chosen_limit, chosen_limit - used, used, usable_cpus())
-            # A container's limit is the same number, and there the kernel sees to it.
+            # In a container the cgroup has this same limit, and the kernel enforces it.
             if not any(r.contained and r.limit <= chosen_limit for r in readings):
                 readings.append(chosen._replace(shortfall=max(0, used - chosen_limit)))
         tightest = min(readings, key=lambda reading: (-reading.shortfall, reading.room))

@@ -4,6 +4,8 @@ import os
 import re
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
+from ..linux.files import read_text
+
 _MAKES = ("make", "gmake", "remake")
 _NINJAS = ("ninja", "ninja-build", "samu")
 _BAZELS = ("bazel", "bazelisk", "bazel-real")
@@ -20,7 +22,7 @@ _FAILED_TARGET = re.compile(
 )
 
 
-class Command(NamedTuple):
+class WidenedCommand(NamedTuple):
     argv: List[str]
     # To add to the environment.
     env: Dict[str, str]
@@ -77,18 +79,17 @@ def _bazel_options(argv: Sequence[str], width: int, cwd: str) -> List[str]:
     """Bazel also counts CPUs and its own guesses of memory, which would cap the width."""
     if any(word.startswith("--local_") and "resources" in word for word in argv):
         return [f"--jobs={width}"]
-    try:
-        with open(os.path.join(cwd, ".bazelversion"), "rb") as file:
-            is_recent = int(file.read(20).split(b".")[0]) >= 8
-    except (OSError, ValueError):
-        is_recent = False
+    major = read_text(os.path.join(cwd, ".bazelversion"), 20).partition(".")[0].strip()
+    is_recent = major.isdecimal() and int(major) >= 8
     names = (
         ("resources=cpu", "resources=memory") if is_recent else ("cpu_resources", "ram_resources")
     )
     return [f"--jobs={width}", f"--local_{names[0]}={width}", f"--local_{names[1]}=HOST_RAM*10"]
 
 
-def widen(argv: Sequence[str], env: Mapping[str, str], width: int, cwd: str = ".") -> Command:
+def widen(
+    argv: Sequence[str], env: Mapping[str, str], width: int, cwd: str = "."
+) -> WidenedCommand:
     """Give a governed command its width, leaving alone any that the user chose."""
     tool, words = tool_of(argv), list(argv)
     if tool is None or tool == "pip":
@@ -105,15 +106,15 @@ def widen(argv: Sequence[str], env: Mapping[str, str], width: int, cwd: str = ".
     elif not given:
         end = words.index("--") if "--" in words else len(words)
         words[end:end] = ["--parallel", str(width)] if tool == "cmake" else [f"-j{width}"]
-    return Command(words, {}, given_width if given else width)
+    return WidenedCommand(words, {}, given_width if given else width)
 
 
-def _offer(argv: List[str], env: Mapping[str, str], width: int) -> Command:
+def _offer(argv: List[str], env: Mapping[str, str], width: int) -> WidenedCommand:
     offered = {n: str(width) for n in ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS") if not env.get(n)}
     if not env.get("MAKEFLAGS"):
         offered["MAKEFLAGS"] = f"-j{width}"
     chosen = env.get("MAX_JOBS") or env.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(width)
-    return Command(argv, offered, int(chosen) if chosen.isdecimal() else None)
+    return WidenedCommand(argv, offered, int(chosen) if chosen.isdecimal() else None)
 
 
 def failed_targets(output: bytes) -> List[str]:

@@ -8,10 +8,10 @@ _MARKS = (0, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1)
 PROFILE_LENGTH = len(_MARKS) - 1
 _STEPS = 24
 # Below this share of its peak, a job's size says little about what it will become.
-_FAINT = 0.05
+_NOISE_SHARE = 0.05
 
 
-def between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
+def interpolate(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
     index = bisect_right(xs, x)
     if index >= len(xs):
         return ys[-1]
@@ -19,10 +19,10 @@ def between(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
     return ys[index - 1] + share * (ys[index] - ys[index - 1])
 
 
-def resemblance(memory: float, expected: float, peak: float) -> float:
+def size_ratio(memory: float, expected: float, peak: float) -> float:
     """How many times larger a job is than was expected of one with that peak."""
-    faint = _FAINT * peak + 1
-    return (memory + faint) / (expected + faint)
+    noise = _NOISE_SHARE * peak + 1
+    return (memory + noise) / (expected + noise)
 
 
 class Sample(NamedTuple):
@@ -52,7 +52,7 @@ def sample_of(trace: Sequence[Tuple[float, float]], duration_s: float) -> Sample
     """`trace` holds ages and sizes, and starts at zero."""
     ages, sizes = zip(*trace)
     duration_s, peak = max(duration_s, 0.001), max(*sizes, 1)
-    profile = [int(255 * between(ages, sizes, mark * duration_s) / peak) for mark in _MARKS[1:]]
+    profile = [int(255 * interpolate(ages, sizes, mark * duration_s) / peak) for mark in _MARKS[1:]]
     # The peak may lie between two marks.
     nearest = bisect_right(_MARKS, ages[sizes.index(max(sizes))] / duration_s * 0.999) - 1
     profile[min(nearest, PROFILE_LENGTH - 1)] = 255
@@ -60,10 +60,10 @@ def sample_of(trace: Sequence[Tuple[float, float]], duration_s: float) -> Sample
 
 
 class Curve:
-    """The weighted mean of several ways in which a job may go. An end counts as zero."""
+    """The weighted mean of a job's possible outcomes. A job that has ended counts as zero."""
 
-    def __init__(self, ways: Iterable[Tuple[float, Sample]]) -> None:
-        weighted = list(ways)
+    def __init__(self, samples: Iterable[Tuple[float, Sample]]) -> None:
+        weighted = list(samples)
         self._step_s = max(sample.duration_s for _, sample in weighted) / _STEPS
         self._values = [
             sum([weight * sample.at(index * self._step_s) for weight, sample in weighted])

@@ -3,7 +3,7 @@
 import os
 from typing import Dict, Iterable
 
-from .wording import size
+from ..text import format_size
 
 _LOW_SHARE = 0.05
 _LOW_BYTES = 256 << 20
@@ -17,8 +17,8 @@ class Disks:
         self._free: Dict[str, int] = {}
         self._resume_at: Dict[str, float] = {}
 
-    def complaint(self, folders: Iterable[str], elapsed_s: float) -> str:
-        """Why the build should wait, or nothing."""
+    def problem(self, folders: Iterable[str], elapsed_s: float) -> str:
+        """Why the build should wait. Empty if it need not."""
         earlier, self._free = self._free, {}
         for folder in folders:
             try:
@@ -34,7 +34,7 @@ class Disks:
                 wanted = self._resume_at.setdefault(folder, max(free, low) + low)
                 return (
                     f"the disk that holds {folder} is nearly full: "
-                    f"{size(free)} free, and {size(wanted)} needed to go on"
+                    f"{format_size(free)} free, and {format_size(wanted)} needed to go on"
                 )
             self._resume_at.pop(folder, None)
             if disk.f_files and disk.f_favail < _LOW_INODES:

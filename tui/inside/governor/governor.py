@@ -5,6 +5,7 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..linux.cpus import usable_cpus
+from ..text import format_size
 from .budget import Budget
 from .disk import Disks
 from .ledger import Ledger
@@ -12,38 +13,37 @@ from .losses import Losses
 from .recovery import Loss
 from .scheduler import Scheduler
 from .stalls import Stalls
-from .tree import ProcessJob, Tree
+from .tree import ProcessJob, ProcessTree
 from .view import JobsView
-from .wording import size
 
 _TICK_S = 0.08
-# While there is room, a dear tick is followed by this many times its cost in rest, up to a limit.
-# No slot idles for it, since the job born in an ended one's place runs until it is noticed.
-_REST_WHEN_ROOMY = 40
+# While there is room, the pause after a tick is this many times its CPU time, up to a limit.
+# No slot is idle meanwhile, since a new job runs until it is noticed.
+_REST_RATIO_WHEN_ROOMY = 40
 _LONGEST_TICK_S = 0.2
 _TICK_WHEN_TIGHT_S = 0.025
 # Several times what one CPU can take in a slow tick.
-_ROOMY_PER_CPU = 768 << 20
+_ROOMY_BYTES_PER_CPU = 768 << 20
 _TICK_WHEN_SHORT_S = 0.01
 _TICK_WHEN_UNGOVERNED_S = 0.25
 _SAMPLE_EVERY_S = 0.25
 # While there is room, sampling is kept to about a hundredth of a CPU.
 _SAMPLE_PER_PROCESS_S = 0.002
 _SAMPLE_WHEN_TIGHT_S = 0.06
-# Between samples, a decision is followed by this many times its cost in rest.
-_REST = 10
-_CHORES_EVERY_S = 0.5
+# Between samples, the pause after a decision is this many times its CPU time.
+_REST_RATIO = 10
+_CHECK_EVERY_S = 0.5
 # Free memory falling by this share calls for a sample at once.
-_SUDDEN = 1 / 8
+_SUDDEN_DROP_SHARE = 1 / 8
 # Jobs that take memory fast get a lot before they are noticed. Once those waiting hold this share
-# of the limit, births are looked for between ticks.
-_NEWBORN_SHARE = 0.02
-_PEEK_S = 0.003
+# of the limit, new processes are looked for between ticks.
+_NEW_SHARE = 0.02
+_POLL_S = 0.003
 # A killed process shows as empty a moment before its memory is free.
 _FREEING_S = 0.04
 
 
-class Controls(NamedTuple):
+class AgentControls(NamedTuple):
     mode: str = "run"
     jobs: Optional[int] = None
     memory_bytes: Optional[int] = None
@@ -57,7 +57,7 @@ class Controls(NamedTuple):
 class Governor:
     def __init__(
         self,
-        tree: Tree,
+        tree: ProcessTree,
         budget: Budget,
         ledger: Ledger,
         folders: Sequence[str],
@@ -73,61 +73,61 @@ class Governor:
         self._scheduler = Scheduler(ledger.forecaster)
         self._stalls = Stalls(now)
         self._disks = Disks()
-        self._controls = Controls()
+        self._controls = AgentControls()
         self._used = 0
         self._reading = budget.read(now, 0, None)
         self._available_at_sample = self._reading.available
-        self._sampled_at = self._ticked_at = self._chores_at = now - _CHORES_EVERY_S
+        self._sampled_at = self._ticked_at = self._checked_at = now - _CHECK_EVERY_S
         self._due_at = self._rested_at = now
-        self._peeks = False
+        self._polls_for_jobs = False
         self._freeing: List[Tuple[float, int]] = []
         self._kills = 0
         self._suspect_again = False
         self._paused_for = ""
 
     @property
-    def _minds_memory(self) -> bool:
+    def _governs_memory(self) -> bool:
         return self._tree.governed and self._controls.governor
 
-    def tick(self, now: float, controls: Controls) -> float:
-        """Returns how long until the next."""
+    def tick(self, now: float, controls: AgentControls) -> float:
+        """Returns the seconds until the next tick."""
         changed, self._controls = controls != self._controls, controls
-        if self._peeks and not changed and now < self._due_at:
-            if self._tree.look_for_births(now):
-                self._hold_newborns()
+        if self._polls_for_jobs and not changed and now < self._due_at:
+            if self._tree.find_new_processes(now):
+                self._hold_new_jobs()
         else:
             self._due_at = now + self._govern(now, changed)
-        return min(_PEEK_S, self._due_at - now) if self._peeks else self._due_at - now
+        return min(_POLL_S, self._due_at - now) if self._polls_for_jobs else self._due_at - now
 
-    def _hold_newborns(self) -> None:
+    def _hold_new_jobs(self) -> None:
         for job in self._tree.jobs.values():
             if not job.started and not job.held:
                 self._tree.hold(job, True)
 
     def _govern(self, now: float, changed: bool) -> float:
         tree, controls, began = self._tree, self._controls, time.process_time()
-        if changed or now - self._chores_at >= _CHORES_EVERY_S:
-            self._do_chores(now)
+        if changed or now - self._checked_at >= _CHECK_EVERY_S:
+            self._check_outputs_and_disks(now)
         paused = controls.mode == "pause" or bool(self._paused_for)
         born = tree.look(now)
         tree.pause(paused)
         sampled = self._observe(now, changed)
         if paused:
-            self._peeks = False
+            self._polls_for_jobs = False
             # Even a paused build gives way to a neighbour who is about to run out.
-            if self._minds_memory and self._reading.shortfall:
+            if self._governs_memory and self._reading.shortfall:
                 self._decide(now, may_run=False)
         elif tree.governed:
             jobs = list(tree.jobs.values())
             if controls.mode == "drain":
                 self._stalls.moved(now)
             stalled = self._stalls.check(jobs, now, self._scheduler.first_in_line is not None)
-            if sampled or stalled or (now >= self._rested_at and tree.has_news):
+            if sampled or stalled or (now >= self._rested_at and tree.jobs_changed):
                 deciding_from = time.process_time()
                 self._decide(now)
-                self._rested_at = now + _REST * (time.process_time() - deciding_from)
-            elif self._peeks:
-                self._hold_newborns()
+                self._rested_at = now + _REST_RATIO * (time.process_time() - deciding_from)
+            elif self._polls_for_jobs:
+                self._hold_new_jobs()
         tree.journal.flush()
         if not tree.governed or paused:
             return _TICK_S if paused and (born or changed) else _TICK_WHEN_UNGOVERNED_S
@@ -135,11 +135,11 @@ class Governor:
 
     def _rest_after(self, cost_s: float) -> float:
         room = self._reading.room
-        if self._minds_memory and room < self._reading.limit / 8:
+        if self._governs_memory and room < self._reading.limit / 8:
             return _TICK_WHEN_SHORT_S
-        if self._scheduler.is_tight or room < usable_cpus() * _ROOMY_PER_CPU:
+        if self._scheduler.is_tight or room < usable_cpus() * _ROOMY_BYTES_PER_CPU:
             return _TICK_WHEN_TIGHT_S
-        return min(max(_TICK_S, _REST_WHEN_ROOMY * cost_s), _LONGEST_TICK_S)
+        return min(max(_TICK_S, _REST_RATIO_WHEN_ROOMY * cost_s), _LONGEST_TICK_S)
 
     def _observe(self, now: float, thorough: bool) -> bool:
         """Read the budget, sample the jobs if that is due, and account for those that ended."""
@@ -153,7 +153,7 @@ class Governor:
             thorough
             or reading.shortfall > 0
             or now - self._sampled_at >= every_s
-            or reading.available < self._available_at_sample * (1 - _SUDDEN)
+            or reading.available < self._available_at_sample * (1 - _SUDDEN_DROP_SHARE)
         )
         if sample:
             self._used = self._tree.measure(now, thorough)
@@ -173,32 +173,32 @@ class Governor:
                 self._ledger.finish(job)
         return sample
 
-    def _do_chores(self, now: float) -> None:
-        elapsed_s, self._chores_at = max(now - self._chores_at, _CHORES_EVERY_S), now
-        tree, complaint = self._tree, ""
+    def _check_outputs_and_disks(self, now: float) -> None:
+        elapsed_s, self._checked_at = max(now - self._checked_at, _CHECK_EVERY_S), now
+        tree, problem = self._tree, ""
         tree.inspect([job for job in tree.jobs.values() if not job.has_target and not job.held])
-        if self._minds_memory:
+        if self._governs_memory:
             folders = [*self._folders, *sorted(tree.tool_folders())[:16]]
-            complaint = self._disks.complaint(folders, elapsed_s)
-        if complaint and not self._paused_for:
-            self._notify(f"Paused: {complaint}. The build goes on once there is space.", True)
-        elif self._paused_for and not complaint:
+            problem = self._disks.problem(folders, elapsed_s)
+        if problem and not self._paused_for:
+            self._notify(f"Paused: {problem}. The build goes on once there is space.", True)
+        elif self._paused_for and not problem:
             self._notify("The build goes on after waiting for disk space.", False)
-        self._paused_for = complaint
+        self._paused_for = problem
 
     def _decide(self, now: float, may_run: bool = True) -> None:
         tree, reading, controls = self._tree, self._reading, self._controls
-        tree.has_news = False
+        tree.jobs_changed = False
         jobs = [job for job in tree.jobs.values() if not job.evicted and not job.blocked]
         self._freeing = [(at, freed) for at, freed in self._freeing if now - at < _FREEING_S]
         dying = sum(job.memory for job in tree.jobs.values() if job.evicted)
         dying = max(dying, sum(freed for _, freed in self._freeing))
-        shortfall = max(0, reading.shortfall - dying) if self._minds_memory else 0
+        shortfall = max(0, reading.shortfall - dying) if self._governs_memory else 0
         decision = self._scheduler.decide(
             jobs,
             now,
             controls.limit,
-            reading.room if self._minds_memory else math.inf,
+            reading.room if self._governs_memory else math.inf,
             shortfall,
             controls.mode == "drain" or not may_run,
         )
@@ -206,13 +206,14 @@ class Governor:
             held = not may_run or job.id not in decision.run
             if held != job.held:
                 tree.hold(job, held)
-        newborn_bytes = sum([job.memory for job in jobs if not job.started])
-        self._peeks = self._scheduler.is_tight and newborn_bytes > _NEWBORN_SHARE * reading.limit
+        new_bytes = sum([job.memory for job in jobs if not job.started])
+        self._polls_for_jobs = self._scheduler.is_tight and new_bytes > _NEW_SHARE * reading.limit
         if may_run:
             for job in [job for job in tree.jobs.values() if job.blocked and job.held]:
                 tree.hold(job, False)
         victims = [tree.jobs[victim] for victim in decision.evict]
-        # The last job is left to the kernel where that harms no one, since it may yet fit.
+        # The policy spares the last job. Evict it too, unless a cgroup's limit protects the
+        # rest of the machine: then it may still fit, and the kernel can kill it if not.
         if shortfall and not victims and not reading.contained and not dying:
             victims = [job for job in jobs if job.memory >= shortfall]
         for job in victims:
@@ -224,8 +225,8 @@ class Governor:
             return
         if not self.losses.evicted:
             self._notify(
-                f"Memory ran short ({size(self._reading.available)} free), so {job.name} was "
-                "ended. The build tool will report it as failed.",
+                f"Memory ran short ({format_size(self._reading.available)} free), so {job.name} "
+                "was ended. The build tool will report it as failed.",
                 False,
             )
         self.losses.evict(job)
@@ -247,7 +248,7 @@ class Governor:
         losses, killed = self.losses.settle(succeeded)
         for job in killed:
             self._ledger.lose(job)
-        return losses if self._minds_memory or self.losses.evicted else []
+        return losses if self._governs_memory or self.losses.evicted else []
 
     def _why_held(self, jobs: JobsView) -> str:
         if self._controls.mode == "pause" or self._paused_for:
@@ -256,7 +257,7 @@ class Governor:
             return "draining, so no new job starts"
         if all(job.blocked for job in jobs.held):
             return "waiting for a lock or a pipe"
-        if self._reading.shortfall and self._minds_memory:
+        if self._reading.shortfall and self._governs_memory:
             return "memory has run out"
         wanted = jobs.memory_wanted(self._scheduler.first_in_line, self._reading.room)
         return wanted or f"the limit is {self._controls.limit}"

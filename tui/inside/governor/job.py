@@ -1,23 +1,24 @@
-"""What is known of one job, apart from its processes."""
+"""What is known of one job, apart from its processes. Sizes are in bytes."""
 
 import itertools
 import math
 import os
 from typing import List, Optional, Tuple
 
-from .curves import Sample, between, sample_of
+from .curves import Sample, interpolate, sample_of
 
 _IDS = itertools.count(1)
-_THINNING = 1.08
+# The trace gets a point whenever the age or the peak has grown by this ratio.
+_TRACE_RATIO = 1.08
 # A job has settled when its size has not changed for this long, and for this share of its age.
 _SETTLING_S = 0.15
-_SETTLING = 0.05
-# A held job does not grow once it has stopped, but someone may kill it.
+_SETTLING_SHARE = 0.05
+# A held job does not grow once it has stopped. It is still sampled, since someone may kill it.
 _STOPS_IN_S = 0.02
 _REST_S = 2.0
 
 
-class Job:
+class TrackedJob:
     def __init__(self, now: float) -> None:
         self.id = next(_IDS)
         self.name = ""
@@ -27,7 +28,7 @@ class Job:
         self.queued_at = now
         # Its place in the queue, where memory is no concern.
         self.rank = now
-        # Whether it was ever allowed to run. A newborn runs only until it is noticed.
+        # Whether it was ever allowed to run. A new job runs only until it is noticed.
         self.started = False
         self.held = False
         # Waiting in the kernel for another process, so it needs no slot.
@@ -42,16 +43,16 @@ class Job:
         self.peak = 0
         # Time spent running.
         self.age_s = 0.0
-        # Ages and sizes, ever more thinly.
+        # Pairs of age and size. They get further apart as the job ages.
         self.trace: List[Tuple[float, float]] = [(0.0, 0.0)]
         # Recent growth, in bytes a second.
-        self.pace = 0.0
+        self.bytes_per_s = 0.0
         self._clock = self._held_at = self._observed_at = now
         self._observed_age_s = 0.0
         # Its age and size when it last grew.
         self._grown = (0.0, 0)
 
-    def call(self, name: str, kind: str, folder: str) -> None:
+    def set_target(self, name: str, kind: str, folder: str) -> None:
         self.name = name
         parent = os.path.dirname(folder)
         self.families = (f"{kind}:{folder}", f"{kind}:{parent}/*", kind, "")
@@ -73,11 +74,11 @@ class Job:
         self.advance(now)
         ran_s = self.age_s - self._observed_age_s
         if ran_s > 0:
-            if self.age_s > self.trace[-1][0] * _THINNING or memory > self.peak * _THINNING:
+            if self.age_s > self.trace[-1][0] * _TRACE_RATIO or memory > self.peak * _TRACE_RATIO:
                 self.trace.append((self.age_s, memory))
             # Recent means about the last quarter of its life, whatever its time scale.
             weight = 1 - math.exp(-4 * ran_s / self.age_s)
-            self.pace += weight * (max(0, memory - self.peak) / ran_s - self.pace)
+            self.bytes_per_s += weight * (max(0, memory - self.peak) / ran_s - self.bytes_per_s)
         self._observed_age_s, self._observed_at = self.age_s, now
         self.memory = memory
         self.peak = max(self.peak, memory)
@@ -86,15 +87,17 @@ class Job:
 
     def is_resting(self, now: float) -> bool:
         """Whether it has been held since before its last sample, which is still recent."""
-        return self.held and self._held_at + _STOPS_IN_S < self._observed_at > now - _REST_S
+        was_stopped = self._observed_at > self._held_at + _STOPS_IN_S
+        return self.held and was_stopped and self._observed_at > now - _REST_S
 
     @property
     def is_settled(self) -> bool:
-        return self._observed_age_s - self._grown[0] > max(_SETTLING_S, self.age_s * _SETTLING)
+        unchanged_s = self._observed_age_s - self._grown[0]
+        return unchanged_s > max(_SETTLING_S, self.age_s * _SETTLING_SHARE)
 
     def memory_at(self, age_s: float) -> float:
         ages, sizes = zip(*self.trace)
-        return between(ages, sizes, age_s)
+        return interpolate(ages, sizes, age_s)
 
     def sample(self) -> Sample:
         return sample_of([*self.trace, (self.age_s, self.memory)], self.age_s)._replace(
@@ -102,7 +105,7 @@ class Job:
         )
 
 
-def likeness(target: str) -> Tuple[str, str]:
+def kind_and_folder(target: str) -> Tuple[str, str]:
     """A target's kind, such as `.cu.o`, and its folder."""
     folder, base = os.path.split(target)
     endings = [part for part in base.split(".")[1:] if part.isalpha()]

@@ -5,22 +5,22 @@ import json
 import os
 from typing import Dict, Iterable, List, Optional
 
-from .outputs import Output, discard
+from .outputs import OutputFile, discard
 
 _SPARE_LINES = 2000
 
 
-class Journal:
+class OutputJournal:
     """Each line gives a job's outputs, and replaces earlier lines for that job."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._unfinished: Dict[int, List[Output]] = {}
-        self._changed: Dict[int, List[Output]] = {}
+        self._unfinished: Dict[int, List[OutputFile]] = {}
+        self._changed: Dict[int, List[OutputFile]] = {}
         self._lines = 0
         self._descriptor: Optional[int] = None
 
-    def record(self, job: int, outputs: Iterable[Output]) -> None:
+    def record(self, job: int, outputs: Iterable[OutputFile]) -> None:
         listed = list(outputs)
         if listed:
             self._unfinished[job] = self._changed[job] = listed
@@ -28,7 +28,7 @@ class Journal:
             self._changed[job] = []
 
     def flush(self) -> None:
-        """A full disk costs the journal, never the build."""
+        """Errors are ignored, so that a full disk does not fail the build."""
         if not self._changed:
             return
         with contextlib.suppress(OSError):
@@ -38,7 +38,7 @@ class Journal:
                 self._append(self._descriptor, self._changed)
         self._changed = {}
 
-    def _append(self, descriptor: int, entries: Dict[int, List[Output]]) -> None:
+    def _append(self, descriptor: int, entries: Dict[int, List[OutputFile]]) -> None:
         os.write(descriptor, (json.dumps(list(entries.items())) + "\n").encode())
         self._lines += len(entries)
 
@@ -64,13 +64,13 @@ class Journal:
 
     def recover(self) -> List[str]:
         """Discard what a dead agent's jobs were writing."""
-        unfinished: Dict[int, List[Output]] = {}
+        unfinished: Dict[int, List[OutputFile]] = {}
         with contextlib.suppress(OSError), open(self._path, "rb") as file:
             for line in file:
                 # The last line may have been cut short.
                 with contextlib.suppress(ValueError, TypeError):
                     for job, outputs in json.loads(line.decode()):
-                        unfinished[job] = [Output(*output) for output in outputs]
+                        unfinished[job] = [OutputFile(*output) for output in outputs]
         discarded = discard(output for outputs in unfinished.values() for output in outputs)
         self.clear()
         return discarded

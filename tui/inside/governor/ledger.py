@@ -1,10 +1,10 @@
-"""A step's account of its finished jobs. Its size is bounded however many there are."""
+"""A step's totals for its finished jobs. Its size is bounded however many there are."""
 
 from typing import Any, Dict, List, Optional, Tuple
 
 from .curves import Sample, sample_of
-from .forecast import Forecaster, Lesson, lesson_of
-from .job import Job
+from .forecast import Forecaster, TargetRecord, to_record
+from .job import TrackedJob
 
 _KEPT = 10
 
@@ -19,7 +19,7 @@ class Ledger:
         self.work_s = 0.0
         self._last_work_s = last_work_s
         self._redone_s = 0.0
-        self._lessons: List[Lesson] = []
+        self._records: List[TargetRecord] = []
         self._rows: List[_Row] = []
 
     @property
@@ -29,11 +29,11 @@ class Ledger:
             return None
         return min(1.0, self._redone_s / self._last_work_s)
 
-    def _learn(self, job: Job, sample: Sample) -> None:
+    def _learn(self, job: TrackedJob, sample: Sample) -> None:
         self.forecaster.learn(job, sample)
-        self._lessons.append(lesson_of(job.name, sample))
+        self._records.append(to_record(job.name, sample))
 
-    def finish(self, job: Job) -> None:
+    def finish(self, job: TrackedJob) -> None:
         self.finished += 1
         self.work_s += job.age_s
         known = self.forecaster.known(job.name)
@@ -49,8 +49,8 @@ class Ledger:
         if len(self._rows) > 20 * _KEPT:
             self._rows = list({*self._top(1), *self._top(2)})
 
-    def lose(self, job: Job) -> None:
-        """A job that was cut short needs more than it had. A mere beginning tells nothing."""
+    def lose(self, job: TrackedJob) -> None:
+        """Record that a killed job needs more than it had, unless it had hardly started."""
         known = self.forecaster.known(job.name)
         least = known.peak if known else self.forecaster.usual_peak(job) / 2
         if job.peak > least:
@@ -58,9 +58,9 @@ class Ledger:
             duration_s = job.age_s * min(2, max(1.25, peak / job.peak)) + 0.001
             self._learn(job, sample_of([*job.trace, (duration_s, peak)], duration_s))
 
-    def take_lessons(self) -> List[Lesson]:
-        lessons, self._lessons = self._lessons, []
-        return lessons
+    def take_records(self) -> List[TargetRecord]:
+        records, self._records = self._records, []
+        return records
 
     def _top(self, column: int) -> List[_Row]:
         return sorted(self._rows, key=lambda row: row[column], reverse=True)[:_KEPT]

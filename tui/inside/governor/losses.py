@@ -7,55 +7,57 @@ from typing import Deque, Dict, List, Sequence, Set, Tuple
 
 from ..linux import procfs
 from . import build_tools, outputs
-from .budget import Reading
-from .outputs import Output
+from .budget import BudgetReading
+from .outputs import OutputFile
 from .recovery import Loss
-from .tree import ProcessJob, Tree
+from .tree import ProcessJob, ProcessTree
 
 # A job is alone when the others together have less than this share of its memory.
-_ALONE = 0.05
+_ALONE_SHARE = 0.05
 _MOST_NAMED = 1000
 
 
 class Losses:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: ProcessTree) -> None:
         self.evicted: List[Loss] = []
         self._tree = tree
         self._began = time.time() - 1
-        self._could_have = 0
-        self._could_ever_have = 0
+        self._available_bytes = 0
+        self._max_available_bytes = 0
         self._kills = 0
         # The kernel does not say whom it killed. Any job that lost a process then may be the one.
         self._suspects: Dict[int, Tuple[ProcessJob, Loss]] = {}
-        self._unfinished: Set[Output] = set()
-        self._suspected_outputs: Set[Output] = set()
+        self._unfinished: Set[OutputFile] = set()
+        self._suspected_outputs: Set[OutputFile] = set()
         self._folders: Set[str] = set()
         self._named: Deque[str] = deque(maxlen=_MOST_NAMED)
         self._partial_line = b""
 
-    def note_memory(self, reading: Reading, used: int) -> None:
-        self._could_have = min(reading.limit, used + reading.available)
-        self._could_ever_have = max(self._could_ever_have, self._could_have)
+    def note_memory(self, reading: BudgetReading, used: int) -> None:
+        self._available_bytes = min(reading.limit, used + reading.available)
+        self._max_available_bytes = max(self._max_available_bytes, self._available_bytes)
 
-    def overhear(self, output: bytes) -> None:
-        """Build tools name the targets that failed, which is surer than any command line."""
+    def scan_failed_targets(self, output: bytes) -> None:
+        """Note the targets that the build tool says have failed. Their files may be partial."""
         lines, _, rest = (self._partial_line + output).rpartition(b"\n")
         self._partial_line = rest[-4096:]
         self._named.extend(build_tools.failed_targets(lines))
 
     def is_alone(self, job: ProcessJob) -> bool:
         others = sum(j.memory for j in self._tree.jobs.values() if j is not job and not j.evicted)
-        return others <= _ALONE * job.peak
+        return others <= _ALONE_SHARE * job.peak
 
     def _loss(self, job: ProcessJob, by_kernel: bool) -> Loss:
         self._folders.add(job.root.tool_folder)
         alone = self.is_alone(job)
-        return Loss(job.name, job.peak, by_kernel, alone, self._could_have, self._could_ever_have)
+        return Loss(
+            job.name, job.peak, by_kernel, alone, self._available_bytes, self._max_available_bytes
+        )
 
     def evict(self, job: ProcessJob) -> None:
         self._tree.kill(job)
         self.evicted.append(self._loss(job, by_kernel=False))
-        self._unfinished.update(job.outputs, job.lately_written)
+        self._unfinished.update(job.outputs, job.outputs_of_exited)
 
     def cut_short(self) -> None:
         """Everything that is still running is about to be ended."""
@@ -71,10 +73,10 @@ class Losses:
         for job in [*ended, *self._tree.jobs.values()]:
             statuses = (procfs.status(process.pid) for process in job.processes)
             if not job.evicted and (
-                job.bereaved_at >= since or any(s is None or s.dying for s in statuses)
+                job.last_child_exit_at >= since or any(s is None or s.dying for s in statuses)
             ):
                 self._suspects.setdefault(job.id, (job, self._loss(job, by_kernel=True)))
-                self._suspected_outputs.update(job.outputs, job.lately_written)
+                self._suspected_outputs.update(job.outputs, job.outputs_of_exited)
 
     def is_suspect(self, job: ProcessJob) -> bool:
         return job.id in self._suspects
@@ -88,11 +90,11 @@ class Losses:
             self._unfinished |= self._suspected_outputs
             killed = sorted(self._suspects.values(), key=lambda pair: -pair[1].peak)[: self._kills]
             losses += [loss for _, loss in killed]
-            if not killed and self._could_have:
+            if not killed and self._available_bytes:
                 losses.append(Loss("a process", 0, True, False, 0, 0))
         if losses:
             self._unfinished.update(
-                Output(os.path.join(folder, name), True, self._began)
+                OutputFile(os.path.join(folder, name), True, self._began)
                 for folder in self._folders
                 for name in self._named
                 if folder

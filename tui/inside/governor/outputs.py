@@ -18,11 +18,11 @@ _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 SET_ASIDE_SUFFIX = ".partial"
 
 
-class Output(NamedTuple):
+class OutputFile(NamedTuple):
     path: str
     # Named as a command's output, and so sure to be made again. Any other might be a log.
     declared: bool
-    # Only a file written after this wall-clock time is the job's doing.
+    # Only a file written after this wall-clock time counts as the job's.
     since: float
 
 
@@ -42,7 +42,7 @@ def words_of(argv: Sequence[str]) -> Sequence[str]:
     return argv
 
 
-def named_in(words: Sequence[str], cwd: str, since: float) -> List[Output]:
+def named_in(words: Sequence[str], cwd: str, since: float) -> List[OutputFile]:
     found = []
     for word, following in zip(words, [*words[1:], ""]):
         if word == "cd":
@@ -51,7 +51,7 @@ def named_in(words: Sequence[str], cwd: str, since: float) -> List[Output]:
             name = word.partition("=")[2] or following
             path = os.path.normpath(os.path.join(cwd, name))
             if name and name[0] != "-" and path[0] == "/" and not path.startswith("/dev/"):
-                found.append(Output(path, word != ">", since))
+                found.append(OutputFile(path, word != ">", since))
     return found
 
 
@@ -71,7 +71,7 @@ def open_for_writing(pid: int) -> Set[str]:
     return paths
 
 
-def _discard(output: Output) -> Optional[str]:
+def _discard(output: OutputFile) -> Optional[str]:
     try:
         found = os.lstat(output.path)
         if not stat.S_ISREG(found.st_mode) or found.st_mtime < output.since:
@@ -85,7 +85,7 @@ def _discard(output: Output) -> Optional[str]:
     return output.path
 
 
-def discard(outputs: Iterable[Output]) -> List[str]:
+def discard(outputs: Iterable[OutputFile]) -> List[str]:
     """Keep half-written files from being taken for finished. Returns those that were there."""
     declared_first = sorted(outputs, key=lambda output: not output.declared)
     return [path for path in map(_discard, declared_first) if path]

@@ -1,7 +1,7 @@
 """Decides which jobs run, which are held and which are ended: a pure function of a snapshot.
 
-A job starts if, with the expected curves of those that run, memory will not run out. It keeps
-running while it is safe: while there is still an order in which the started jobs can finish.
+A job starts if memory will not run out, given the forecasts of the running jobs. It keeps running
+while there is still an order in which all the started jobs can finish. Sizes are in bytes.
 """
 
 import math
@@ -9,29 +9,29 @@ from itertools import repeat
 from operator import add, attrgetter, sub
 from typing import FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
 
-from .job import Job
+from .job import TrackedJob
 
-# To start, a job must leave this share of the budget free, and more the more is in doubt. A
-# surprise is absorbed by many small jobs but jams a few large ones, so doubt counts squared.
-_SPARE = 0.02
-_CAUTION = 11.0
-# The share of a job's cautious need that the others must leave it. All are seldom surprises.
-_SAFETY = 0.25
+# To start, a job must leave this share of the budget free, plus a margin for forecast errors.
+_SPARE_SHARE = 0.02
+# The margin grows with the forecasts' variance, so a few large jobs get more than many small ones.
+_VARIANCE_WEIGHT = 11.0
+# The share of a job's `need` that others must leave free. Jobs seldom all need the whole of it.
+_RESERVED_NEED_SHARE = 0.25
 # A job that needs less than this share of its size is nearly grown.
-_NEARLY = 0.5
+_NEARLY_GROWN_SHARE = 0.5
 # A job may pass one that waits if it is lighter by this factor.
-_PASSING = 3
+_PASSING_RATIO = 3
 # Jobs that have stopped growing may run this far into the reserve, as a share of the budget.
-_OVERDRAFT = 0.015
-# Jobs are ended only if together they hold this share of a shortfall.
-_WORTH_ENDING = 0.1
+_OVERDRAFT_SHARE = 0.015
+# Jobs are evicted only if together they hold this share of a shortfall.
+_MIN_EVICTION_SHARE = 0.1
 # A job spends its life growing, so on average it has this share of its peak.
-_FILL = 0.6
+_MEAN_SHARE_OF_PEAK = 0.6
 # Of the budget, the most that is kept for light jobs.
-_MOST_FOR_LIGHT_JOBS = 0.5
-# Once held jobs have this share of the budget, they keep their slots: new jobs in their places
-# would be held half grown in turn, until no job had the room to finish.
-_JAMMED = 0.15
+_MAX_LIGHT_JOBS_SHARE = 0.5
+# Once held jobs have this share of the budget, no new job takes their slots. New jobs would also
+# be held when half grown, until no job had room to finish.
+_JAM_SHARE = 0.15
 
 
 class Demand(NamedTuple):
@@ -46,37 +46,37 @@ class Demand(NamedTuple):
     rank: float = 0
     # It runs whether or not it fits.
     urgent: bool = False
-    # It has been passed for long enough.
+    # It has waited so long that no other job may pass it.
     overdue: bool = False
     # Its expected memory at a series of moments, the same for all jobs. It falls to zero.
     future: Sequence[float] = ()
-    # The largest of those.
+    # The largest value of `future`.
     size: float = 0
-    # By how much that may well be wrong.
-    doubt: float = 0
-    # What it is unlikely to grow by more than: in all, and before the next decision.
+    # The likely error of `size`.
+    peak_stddev: float = 0
+    # Cautious estimates of its growth: until it ends, and until the next decision.
     need: float = 0
     near_need: float = 0
     # Whether enough jobs like it have finished for all this to be more than a guess.
-    founded: bool = True
+    has_history: bool = True
     # Whether it has not grown for a while.
     settled: bool = False
-    # What ending it would throw away.
+    # The running time that an eviction would waste.
     work_s: float = 0
 
 
-class Snapshot(NamedTuple):
+class PolicyInput(NamedTuple):
     jobs: Sequence[Demand]
     limit: int
     # What the jobs may grow by, together.
     room: float
-    # What must be given back at once.
+    # What must be freed at once.
     shortfall: int = 0
     draining: bool = False
 
 
 class Decision(NamedTuple):
-    """Every other job is held."""
+    """Every job that is not in `run` or `evict` is held."""
 
     run: FrozenSet[int]
     evict: Tuple[int, ...] = ()
@@ -84,12 +84,12 @@ class Decision(NamedTuple):
     first_in_line: Optional[int] = None
 
 
-_Queued = TypeVar("_Queued", Demand, Job)
+_Queued = TypeVar("_Queued", Demand, TrackedJob)
 
 
 def _queue(jobs: Sequence[_Queued], draining: bool) -> List[_Queued]:
-    # A held job keeps its memory, so the largest are the dearest to hold. One that is between two
-    # large phases keeps its place, or it would be the last to finish.
+    # A held job keeps its memory, so the largest go first. They are sorted by peak, so that a job
+    # that is small between two large phases keeps its place.
     queue = sorted([job for job in jobs if job.started], key=attrgetter("peak"), reverse=True)
     if not draining:
         queue += sorted([job for job in jobs if not job.started], key=attrgetter("rank"))
@@ -101,22 +101,22 @@ def decide_by_slots(jobs: Sequence[_Queued], limit: int, draining: bool) -> Deci
     return Decision(frozenset([job.id for job in _queue(jobs, draining)[:limit]]))
 
 
-def decide(snapshot: Snapshot) -> Decision:
+def decide(snapshot: PolicyInput) -> Decision:
     queue = _queue(snapshot.jobs, snapshot.draining)
     if snapshot.shortfall:
-        return _give_back(snapshot, queue)
+        return _evict(snapshot, queue)
     return _Admission(snapshot, queue).decide() if queue else Decision(frozenset())
 
 
-def _give_back(snapshot: Snapshot, queue: Sequence[Demand]) -> Decision:
-    """End the jobs that cover the shortfall for the least work lost. One is always spared."""
+def _evict(snapshot: PolicyInput, queue: Sequence[Demand]) -> Decision:
+    """Evict the jobs that cover the shortfall for the least work lost. One job is spared."""
     candidates = sorted(snapshot.jobs, key=lambda job: job.memory * (job.work_s + 0.1))
     spared = candidates.pop() if candidates else None
     candidates = [job for job in candidates if job.memory > 0]
     victims: List[Demand] = []
     shortfall = snapshot.shortfall
     # Ending jobs that hold next to nothing would fail the build and help no one.
-    is_useful = sum(job.memory for job in candidates) >= shortfall * _WORTH_ENDING
+    is_useful = sum(job.memory for job in candidates) >= shortfall * _MIN_EVICTION_SHARE
     while is_useful and shortfall > 0 and candidates:
         victim = min(candidates, key=lambda job: (job.work_s + 0.1) / min(job.memory, shortfall))
         candidates.remove(victim)
@@ -132,12 +132,12 @@ def _give_back(snapshot: Snapshot, queue: Sequence[Demand]) -> Decision:
 
 
 class _Admission:
-    def __init__(self, snapshot: Snapshot, queue: Sequence[Demand]) -> None:
+    def __init__(self, snapshot: PolicyInput, queue: Sequence[Demand]) -> None:
         self._queue = queue
         self._limit = snapshot.limit
         self._room = snapshot.room
         self._budget = max(1.0, snapshot.room + sum(job.memory for job in snapshot.jobs))
-        # At each moment, if the chosen jobs run and the others stay as they are.
+        # Free memory at each moment, if the chosen jobs run and the others stay as they are.
         self._free = [snapshot.room] * len(queue[0].future)
         self._variance = 0.0
         # What further jobs may take now without endangering those before them.
@@ -155,30 +155,32 @@ class _Admission:
         slots = self._limit - len(self._run)
         self._keep(started[:slots])
         running = set(self._run)
-        if sum([job.memory for job in started if job.id not in running]) > _JAMMED * self._budget:
+        held_bytes = sum([job.memory for job in started if job.id not in running])
+        if held_bytes > _JAM_SHARE * self._budget:
             waiting = waiting[: max(0, slots - len(started))]
         self._start(started[slots:] + waiting)
         return Decision(frozenset(self._run), (), self._first_in_line)
 
     def _choose(self, job: Demand) -> None:
         self._free = [free + job.memory - size for free, size in zip(self._free, job.future)]
-        self._variance += job.doubt**2
+        self._variance += job.peak_stddev**2
         self._spare -= job.near_need
         self._run.append(job.id)
 
     def _refuse(self, job: Demand) -> None:
         if self._may_pass(job):
             self._first_in_line = job.id if self._first_in_line is None else self._first_in_line
-            self._passes_below = 0 if job.overdue else max(job.memory, job.size) / _PASSING
+            self._passes_below = 0 if job.overdue else max(job.memory, job.size) / _PASSING_RATIO
 
     def _may_pass(self, job: Demand) -> bool:
-        """Jobs of a size keep their order. Spread over many, memory would let none finish."""
+        """Only a much smaller job may pass. If many large ones ran, none could finish."""
         return job.size < self._passes_below
 
     def _fits(self, job: Demand, least: Iterable[float], margin: float = 0) -> bool:
-        """Whether it leaves `least` and `margin` free when it has grown, and part for part of it.
+        """Whether the job's growth fits in the free memory at every moment.
 
-        So a job may start while memory is nearly full, if it will grow only after others end.
+        At its peak it must also leave `least` plus `margin` free, and before that a proportional
+        part. So a job may start while memory is nearly full, if it grows only after others end.
         """
         memory, growth = job.memory, max(1, job.size - job.memory)
         return all(
@@ -186,15 +188,16 @@ class _Admission:
             for free, size, floor in zip(self._free, job.future, least)
         )
 
-    def _coast(self, started: Sequence[Demand], large: float) -> List[Demand]:
-        """Holding a job that has done growing would only keep its memory for longer.
+    def _run_fully_grown(self, started: Sequence[Demand], large: float) -> List[Demand]:
+        """Run the jobs that have stopped growing, so that they end sooner. Returns the others.
 
-        A small one may yet jump, unless its like are known. Returns the others.
+        A small job without history is not counted as grown, since it may still jump in size.
         """
         others = []
         for job in started:
-            is_grown = job.memory >= large or (job.founded and job.need < _NEARLY * job.memory)
-            if job.settled and is_grown and self._room > -_OVERDRAFT * self._budget:
+            is_nearly_grown = job.need < _NEARLY_GROWN_SHARE * job.memory
+            is_grown = job.memory >= large or (job.has_history and is_nearly_grown)
+            if job.settled and is_grown and self._room > -_OVERDRAFT_SHARE * self._budget:
                 self._choose(job._replace(near_need=0))
             else:
                 others.append(job)
@@ -202,15 +205,15 @@ class _Admission:
 
     def _is_wanted(self, job: Demand) -> bool:
         """Holding a light job, or one that is nearly grown, would save next to nothing."""
-        if self._weight(job) <= 1 or job.need < _NEARLY * job.memory:
+        if self._weight(job) <= 1 or job.need < _NEARLY_GROWN_SHARE * job.memory:
             return True
         return self._may_pass(job) and self._fits(job, repeat(0))
 
     def _keep(self, started: Sequence[Demand]) -> None:
         """The banker's algorithm: each job may finish with what those before it give back."""
-        large = max([job.memory for job in started], default=0) / _PASSING
-        growing = self._coast(started, large)
-        # Those that are half grown by least need, and then the others by size.
+        large = max([job.memory for job in started], default=0) / _PASSING_RATIO
+        growing = self._run_fully_grown(started, large)
+        # First the jobs that are over half grown, by least need. Then the others, by peak.
         growing.sort(key=lambda job: job.need if job.need < job.memory else math.inf)
         leader = next((job for job in growing if job.memory >= large), None)
         if leader and (not self._run or leader.near_need <= self._spare):
@@ -223,29 +226,29 @@ class _Admission:
                 given_back -= job.near_need
             elif job.id not in self._run:
                 self._refuse(job)
-            need = job.need * _SAFETY if job.founded else min(job.need, job.memory)
+            need = job.need * _RESERVED_NEED_SHARE if job.has_history else min(job.need, job.memory)
             self._spare = min(self._spare, given_back - need)
             given_back += job.memory
         if self._first_in_line is not None:
             self._passes_below = min(self._passes_below, self._budget / self._limit)
 
     def _weight(self, job: Demand) -> float:
-        """Up to 1 it is light: every slot could have a job like it."""
+        """Its size as a multiple of one slot's share of the budget. Up to 1 it is light."""
         return job.size * self._limit / self._budget
 
     def _kept_for_light_jobs(self) -> List[float]:
-        """Light jobs fill many slots for little memory, so heavy ones leave room for their flow."""
+        """What heavy jobs must leave free at each moment, so that light ones fill the slots."""
         light = [job for job in self._queue if self._weight(job) <= 1]
         at_once = min(1, self._limit / (len(light) + 1))
-        steady = sum([job.size for job in light]) * at_once * _FILL
-        kept = [min(steady, _MOST_FOR_LIGHT_JOBS * self._budget)] * len(self._free)
+        steady = sum([job.size for job in light]) * at_once * _MEAN_SHARE_OF_PEAK
+        kept = [min(steady, _MAX_LIGHT_JOBS_SHARE * self._budget)] * len(self._free)
         for job in light:
             if job.started:
                 kept = list(map(sub, kept, job.future))
         return [max(0.0, amount) for amount in kept]
 
     def _start(self, waiting: Sequence[Demand]) -> None:
-        for_light = [_SPARE * self._budget] * len(self._free)
+        for_light = [_SPARE_SHARE * self._budget] * len(self._free)
         for_heavy: List[float] = []
         for job in waiting:
             if len(self._run) >= self._limit:
@@ -253,8 +256,9 @@ class _Admission:
             if not self._may_pass(job):
                 continue
             least, weight = for_light, self._weight(job)
-            # The lightest jobs fill the margin that the others leave, and are soon gone.
-            margin = min(1, weight) ** 2 * _CAUTION * (self._variance + job.doubt**2) / self._budget
+            variance = self._variance + job.peak_stddev**2
+            # Light jobs need less margin, since they are small and soon end.
+            margin = min(1, weight) ** 2 * _VARIANCE_WEIGHT * variance / self._budget
             if weight > 1:
                 for_heavy = for_heavy or list(map(add, for_light, self._kept_for_light_jobs()))
                 least = for_light if job.overdue else for_heavy

@@ -6,38 +6,38 @@ from typing import Dict, List, Optional, Sequence
 
 from . import policy
 from .forecast import Forecast, Forecaster
-from .job import Job
+from .job import TrackedJob
 
 # With room for every job to grow to this many times its size, no forecast is needed.
-_AMPLE = 4
-# The moments at which the future is weighed, in typical lives of the jobs that hold the memory.
+_AMPLE_ROOM_RATIO = 4
+# The future moments that the policy looks at, as multiples of the large jobs' typical duration.
 _MOMENTS = (0.04, 0.1, 0.18, 0.28, 0.4, 0.52, 0.64, 0.78, 0.95, 1.2, 1.6)
-# Until the next decision takes effect a job keeps its pace, or makes a start on a sudden rise.
+# Before the next decision, a job grows at its present rate or by this share of its need.
 _NEAR_S = 0.1
 _NEAR_SHARE = 0.03
 # Whatever its forecast, a growing job goes on growing for this share of its age.
-_MOMENTUM = 0.2
-# Only what a job has yet to take is in doubt, and of that no more than this share.
-_DOUBTFUL_SHARE = 0.6
-# How long a job may be passed while first in line, in its own durations.
-_PATIENCE = 0.4
+_MOMENTUM_SHARE = 0.2
+# A forecast's error is at most this share of what the job still needs.
+_MAX_ERROR_SHARE = 0.6
+# How long others may pass the first job in line, as a share of its expected duration.
+_PATIENCE_SHARE = 0.4
 _LEAST_PATIENCE_S = 2.0
 
 
-def _rank(job: Job, duration_s: float) -> float:
+def _rank(job: TrackedJob, duration_s: float) -> float:
     """Long jobs start early, so that the build does not end on one."""
     return job.queued_at - (0 if job.gave_way else duration_s)
 
 
-def _need(job: Job, forecast: Forecast) -> float:
+def _need(job: TrackedJob, forecast: Forecast) -> float:
     expected = forecast.cautious_peak * forecast.scale_for(job) - job.memory
-    momentum = 0 if job.is_settled else job.pace * max(_NEAR_S, job.age_s * _MOMENTUM)
+    momentum = 0 if job.is_settled else job.bytes_per_s * max(_NEAR_S, job.age_s * _MOMENTUM_SHARE)
     return max(expected, momentum, job.memory * _NEAR_SHARE)
 
 
-def _demand(job: Job, forecast: Forecast, future: List[float], now: float) -> policy.Demand:
+def _demand(job: TrackedJob, forecast: Forecast, future: List[float], now: float) -> policy.Demand:
     need = _need(job, forecast)
-    patience_s = max(_LEAST_PATIENCE_S, _PATIENCE * forecast.duration_s)
+    patience_s = max(_LEAST_PATIENCE_S, _PATIENCE_SHARE * forecast.duration_s)
     return policy.Demand(
         job.id,
         job.memory,
@@ -48,12 +48,12 @@ def _demand(job: Job, forecast: Forecast, future: List[float], now: float) -> po
         overdue=job.first_since is not None and now - job.first_since > patience_s,
         future=future,
         size=max(future),
-        doubt=min(forecast.doubt, _DOUBTFUL_SHARE * need),
+        peak_stddev=min(forecast.peak_stddev, _MAX_ERROR_SHARE * need),
         need=need,
-        near_need=max(job.pace * _NEAR_S, need * _NEAR_SHARE),
-        founded=forecast.is_founded,
-        # One that is known to rise late is not taken for finished with growing.
-        settled=job.is_settled and not (forecast.is_founded and need > job.memory),
+        near_need=max(job.bytes_per_s * _NEAR_S, need * _NEAR_SHARE),
+        has_history=forecast.has_history,
+        # A job that is known to grow late in its life has not settled.
+        settled=job.is_settled and not (forecast.has_history and need > job.memory),
         work_s=job.age_s,
     )
 
@@ -66,7 +66,7 @@ class Scheduler:
         self.is_tight = False
         self.first_in_line: Optional[int] = None
 
-    def _rank_newcomers(self, jobs: Sequence[Job]) -> None:
+    def _rank_newcomers(self, jobs: Sequence[TrackedJob]) -> None:
         newcomers = [job for job in jobs if job.id > self._newest_id]
         for job in newcomers:
             known = self._forecaster.known(job.name)
@@ -74,10 +74,10 @@ class Scheduler:
             self._newest_id = max(self._newest_id, job.id)
 
     def _weigh(
-        self, jobs: Sequence[Job], now: float, limit: int, room: float
+        self, jobs: Sequence[TrackedJob], now: float, limit: int, room: float
     ) -> Optional[List[policy.Demand]]:
         """None when the jobs fit however they are chosen."""
-        surprise = _AMPLE * sum([job.peak for job in jobs])
+        surprise = _AMPLE_ROOM_RATIO * sum([job.peak for job in jobs])
         if room > surprise + min(limit, len(jobs)) * self._forecaster.largest_peak:
             return None
         forecasts = self._forecaster.predict(jobs)
@@ -100,7 +100,7 @@ class Scheduler:
 
     def decide(
         self,
-        jobs: Sequence[Job],
+        jobs: Sequence[TrackedJob],
         now: float,
         limit: int,
         room: float = math.inf,
@@ -113,7 +113,7 @@ class Scheduler:
             self._rank_newcomers(jobs)
             decision = policy.decide_by_slots(jobs, limit, draining)
         else:
-            decision = policy.decide(policy.Snapshot(demands, limit, room, shortfall, draining))
+            decision = policy.decide(policy.PolicyInput(demands, limit, room, shortfall, draining))
         self.first_in_line = decision.first_in_line
         for job in jobs:
             if job.id in decision.run:

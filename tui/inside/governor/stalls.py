@@ -7,7 +7,7 @@ from ..linux import procfs
 from .tree import ProcessJob
 
 _CHECK_EVERY_S = 0.2
-# Looking into every process is dear, so jobs that showed signs of life are left alone a while.
+# Looking into every process is costly, so active jobs are checked less often.
 _RECHECK_ACTIVE_S = 1.0
 # Kernel functions in which a process sleeps until another acts.
 _WAITS_FOR_PEER = re.compile(
@@ -16,7 +16,7 @@ _WAITS_FOR_PEER = re.compile(
 _WAITS_FOR_CHILD = re.compile(rb"do_wait|wait4|waitid|sigsuspend")
 # A job that wakes, but uses less of a CPU than this and does not grow, may be polling a lock.
 _IDLE_SHARE = 0.3
-# How long the running jobs may get nowhere before they give way, by what they seem to be doing.
+# How long the running jobs may make no progress before giving way, by what they seem to do.
 # Giving way to a job that does not fit may end in an eviction, so that takes longer.
 _PATIENCE_S = {"polling": 5.0, "other": 60.0}
 _PATIENCE_WHEN_SHORT_S = {"polling": 45.0, "other": 900.0}
@@ -24,19 +24,19 @@ _TURN_S = 1.0
 _GROWTH = 1.02
 
 
-class _Signs(NamedTuple):
+class _Activity(NamedTuple):
     cpu_ticks: int
     wakeups: int
 
 
-def _signs(job: ProcessJob) -> _Signs:
+def _activity(job: ProcessJob) -> _Activity:
     cpu_ticks = wakeups = 0
     for process in job.processes:
         status = procfs.status(process.pid)
         cpu_ticks += status.cpu_ticks if status else 0
         text = procfs.read(f"/proc/{process.pid}/status")
         wakeups += procfs.field(text, b"voluntary_ctxt_switches:") or 0
-    return _Signs(cpu_ticks, wakeups)
+    return _Activity(cpu_ticks, wakeups)
 
 
 def _waits_for_peer(job: ProcessJob, when_hidden: bool) -> bool:
@@ -52,7 +52,7 @@ class Stalls:
     def __init__(self, now: float) -> None:
         self._check_at = self._look_at = now
         self._peaks: Dict[int, int] = {}
-        self._blocked: Dict[int, _Signs] = {}
+        self._blocked: Dict[int, _Activity] = {}
         self._urgent: List[ProcessJob] = []
         self.moved(now)
 
@@ -60,7 +60,7 @@ class Stalls:
         """A job ended or grew, or there is none that the running ones could be waiting for."""
         self._moved_at = self._look_at = now
         self._turn_ends_at = 0.0
-        self._signs: Dict[int, _Signs] = {}
+        self._activity: Dict[int, _Activity] = {}
         self._cpu_s = 0.0
         self._woke = False
         while self._urgent:
@@ -78,11 +78,11 @@ class Stalls:
             self.moved(now)
         if woken or now - self._moved_at < _CHECK_EVERY_S or now < self._look_at or not running:
             return woken
-        before, self._signs = self._signs, {job.id: _signs(job) for job in running}
+        before, self._activity = self._activity, {job.id: _activity(job) for job in running}
         if any(job.id not in before for job in running):
             return False
-        active = [job for job in running if self._signs[job.id] != before[job.id]]
-        ticks = sum(max(0, self._signs[j.id].cpu_ticks - before[j.id].cpu_ticks) for j in active)
+        active = [job for job in running if self._activity[job.id] != before[job.id]]
+        ticks = sum(max(0, self._activity[j.id].cpu_ticks - before[j.id].cpu_ticks) for j in active)
         self._cpu_s += ticks / procfs.TICKS_PER_S / len(running)
         self._woke = self._woke or bool(active)
         if not active and self._block(running, now):
@@ -99,16 +99,16 @@ class Stalls:
 
     def _wake(self, blocked: Sequence[ProcessJob]) -> bool:
         for job in blocked:
-            job.blocked = _signs(job) == self._blocked[job.id]
+            job.blocked = _activity(job) == self._blocked[job.id]
         self._blocked = {job.id: self._blocked[job.id] for job in blocked if job.blocked}
         return len(self._blocked) < len(blocked)
 
     def _block(self, running: Sequence[ProcessJob], now: float) -> bool:
-        """They are not stopped: two ends of a FIFO meet only if both are in `open` at once."""
+        """Blocked jobs are not stopped, since both ends of a FIFO must be in `open` at once."""
         when_hidden = now - self._moved_at > _PATIENCE_S["other"]
         blocked = [job for job in running if _waits_for_peer(job, when_hidden)]
         for job in blocked:
-            job.blocked, self._blocked[job.id] = True, self._signs[job.id]
+            job.blocked, self._blocked[job.id] = True, self._activity[job.id]
         return bool(blocked)
 
     def _take_turns(

@@ -1,4 +1,4 @@
-"""Follows a step's processes, and sorts them into jobs and the scaffolding that starts jobs."""
+"""Follows a step's processes, and sorts them into jobs and the dispatchers that start jobs."""
 
 import os
 import signal
@@ -7,9 +7,9 @@ from typing import Dict, Iterable, List, Optional, Set
 
 from ..linux import procfs
 from . import build_tools, outputs
-from .job import Job, likeness
-from .journal import Journal
-from .outputs import Output
+from .job import TrackedJob, kind_and_folder
+from .journal import OutputJournal
+from .outputs import OutputFile
 
 # An unknown program with this many children at once is taken for a build tool. Inside a known
 # tool it takes more, since a compiler's driver may run a few.
@@ -20,11 +20,11 @@ _WORKER_TICKS = procfs.TICKS_PER_S // 20
 # File times are coarse, and a file server has a clock of its own.
 _CLOCK_SLACK_S = 2.0
 _RANK_VARIABLES = (
-    b"RANK=",
-    b"PADDLE_TRAINER_ID=",
-    b"OMPI_COMM_WORLD_RANK=",
-    b"PMI_RANK=",
-    b"TF_CONFIG=",
+    "RANK=",
+    "PADDLE_TRAINER_ID=",
+    "OMPI_COMM_WORLD_RANK=",
+    "PMI_RANK=",
+    "TF_CONFIG=",
 )
 _LONGEST_NAME = 200
 _MOST_OUTPUTS = 32
@@ -43,10 +43,10 @@ class Process:
         self.dispatches = False
         # The folder of the nearest known build tool at or above it.
         self.tool_folder: str = parent.tool_folder if parent else ""
-        self.outputs: List[Output] = []
+        self.outputs: List[OutputFile] = []
         self.memory = 0
         self.stopped = False
-        self._statm = procfs.Gauge(f"/proc/{pid}/statm")
+        self._statm = procfs.PolledFile(f"/proc/{pid}/statm")
 
     def measure(self) -> bool:
         """Read its private memory. Returns whether it is still there."""
@@ -73,7 +73,7 @@ class Process:
         return members
 
 
-class ProcessJob(Job):
+class ProcessJob(TrackedJob):
     def __init__(self, root: Process, now: float, since: float) -> None:
         super().__init__(now)
         self.root = root
@@ -83,17 +83,22 @@ class ProcessJob(Job):
         self.has_target = False
         self.evicted = False
         # The outputs of its processes that ended since the last sample, and when that was.
-        self.lately_written: List[Output] = []
-        self.bereaved_at = 0.0
+        self.outputs_of_exited: List[OutputFile] = []
+        self.last_child_exit_at = 0.0
 
     @property
-    def outputs(self) -> List[Output]:
+    def outputs(self) -> List[OutputFile]:
         return [output for process in self.processes for output in process.outputs]
 
 
-class Tree:
+class ProcessTree:
     def __init__(
-        self, root: int, source: str, births: procfs.Births, journal: Journal, governed: bool
+        self,
+        root: int,
+        source: str,
+        finder: procfs.NewProcessFinder,
+        journal: OutputJournal,
+        governed: bool,
     ) -> None:
         self.governed = governed
         self.processes: Dict[int, Process] = {}
@@ -101,17 +106,17 @@ class Tree:
         self.journal = journal
         self._root = root
         self._source = os.path.realpath(source).rstrip("/") + "/"
-        self._births = births
+        self._finder = finder
         self._paused = False
         # Set when a job comes or goes.
-        self.has_news = False
+        self.jobs_changed = False
         self._launching: List[Process] = []
         self._ended: List[ProcessJob] = []
         self._now = time.monotonic()
         self._looked_at = time.time() - 1
 
     def look(self, now: float, thorough: bool = False) -> bool:
-        """Notice births, and the ends of running jobs. Returns whether any process is new."""
+        """Find new processes, and jobs that have ended. Returns whether any process is new."""
         self._now = now
         for job in [job for job in self.jobs.values() if not job.held]:
             try:
@@ -120,15 +125,15 @@ class Tree:
                 self._forget(job.root)
             except PermissionError:
                 pass
-        return self.look_for_births(now, thorough)
+        return self.find_new_processes(now, thorough)
 
-    def look_for_births(self, now: float, thorough: bool = False) -> bool:
+    def find_new_processes(self, now: float, thorough: bool = False) -> bool:
         self._now, looking_at = now, time.time()
         launching, self._launching = self._launching, []
         for process in launching:
             if process.pid in self.processes:
                 self._refresh(process)
-        adopted = self._adopt(self._births.look(now, thorough))
+        adopted = self._adopt(self._finder.look(now, thorough))
         self._looked_at = looking_at
         return adopted
 
@@ -156,7 +161,7 @@ class Tree:
             process.set_stopped(held)
 
     def pause(self, paused: bool) -> None:
-        """Stop everything, or let the scaffolding go on. Jobs wait for their next decision."""
+        """Stop everything, or let the dispatchers continue. Jobs wait for their next decision."""
         if paused == self._paused:
             return
         self._paused = paused
@@ -167,7 +172,7 @@ class Tree:
             job.set_held(True, self._now)
 
     def kill(self, job: ProcessJob) -> None:
-        """SIGTERM to one job would interrupt all of ninja."""
+        """Use SIGKILL, since ninja stops the whole build when a job dies of SIGTERM."""
         self.hold(job, True)
         self.look(self._now)
         self.inspect([job])
@@ -187,8 +192,8 @@ class Tree:
                 if paths:
                     paths -= outputs.open_for_writing(starter.pid)
                 inside = [p for p in paths if p.startswith((folder + "/", self._source))]
-                # An open file is the job's doing, whatever the clocks say.
-                opened = [Output(path, path in declared, 0) for path in inside]
+                # A file that the job has open is its own, whatever its time stamp.
+                opened = [OutputFile(path, path in declared, 0) for path in inside]
                 self._record(process, [o for o in process.outputs if o.since] + opened)
 
     def _adopt(self, born: Dict[int, procfs.Status]) -> bool:
@@ -255,7 +260,7 @@ class Tree:
         parent = process.parent
         may_be_job = parent.dispatches if parent else process.pid == self._root
         if not process.job and may_be_job and not self._is_exempt(process, argv):
-            self._found_job(process)
+            self._create_job(process)
         if process.job and process.has_execed:
             self._describe(process, process.job, argv)
 
@@ -266,7 +271,7 @@ class Tree:
         own = set(procfs.environment(process.pid)) - set(procfs.environment(process.parent.pid))
         return any(entry.startswith(_RANK_VARIABLES) for entry in own)
 
-    def _feeder(self, process: Process) -> Optional[Process]:
+    def _pipe_writer(self, process: Process) -> Optional[Process]:
         """The sibling that comes before it in a shell's pipeline."""
         if process.parent is None or process.parent.name in build_tools.DISPATCHERS:
             return None
@@ -279,21 +284,21 @@ class Tree:
         if len(process.children) < enough:
             return False
         alive = [child for child in process.children if child.measure() and child.memory]
-        return sum(not self._feeder(child) for child in alive) >= enough
+        return sum(not self._pipe_writer(child) for child in alive) >= enough
 
-    def _found_job(self, process: Process) -> None:
-        feeder = self._feeder(process)
+    def _create_job(self, process: Process) -> None:
+        writer = self._pipe_writer(process)
         job = (
-            feeder.job
-            if feeder
+            writer.job
+            if writer
             else ProcessJob(process, self._now, self._looked_at - _CLOCK_SLACK_S)
         )
         if job is None:
             return
-        if not feeder:
-            job.call(process.name, process.name, "")
+        if not writer:
+            job.set_target(process.name, process.name, "")
             job.held = self._paused
-            self.jobs[job.id], self.has_news = job, True
+            self.jobs[job.id], self.jobs_changed = job, True
         for member in process.family():
             self._join(member, job)
             member.measure()
@@ -310,7 +315,7 @@ class Tree:
     def _describe(self, process: Process, job: ProcessJob, argv: List[str]) -> None:
         words = outputs.words_of(argv)
         named = outputs.named_in(words, procfs.link(process.pid, "cwd"), job.since)
-        # What a lone command or script writes is its own affair.
+        # Outputs are tracked only for jobs that a dispatcher started.
         if job.root.parent:
             folder = job.root.tool_folder
             self._record(process, process.outputs + [o for o in named if o.declared or folder])
@@ -319,29 +324,29 @@ class Tree:
         if named:
             job.has_target = True
             name = self._shorten(max(named, key=lambda output: output.declared).path)
-            job.call(name, *likeness(name))
+            job.set_target(name, *kind_and_folder(name))
         elif process is job.root:
             program = os.path.basename(argv[0]) if words is argv else next(iter(words), "sh")
-            job.call(" ".join([program, *words[1:]])[:_LONGEST_NAME], program, "")
+            job.set_target(" ".join([program, *words[1:]])[:_LONGEST_NAME], program, "")
 
     def _shorten(self, path: str) -> str:
-        """A name that is the same in the next build. Bazel's sandboxes are numbered anew."""
+        """A name that is the same in the next build. Bazel's sandboxes get new numbers."""
         if path.startswith(self._source):
             return path[len(self._source) :][-_LONGEST_NAME:]
         return path.rpartition("/execroot/")[2][-_LONGEST_NAME:]
 
-    def _record(self, process: Process, found: List[Output]) -> None:
+    def _record(self, process: Process, found: List[OutputFile]) -> None:
         if found != process.outputs and set(found) != set(process.outputs):
             process.outputs = list(dict.fromkeys(found))[-_MOST_OUTPUTS:]
             self.journal.record(process.pid, process.outputs)
 
     def _promote(self, process: Process) -> None:
-        """Make it and its ancestors scaffolding, since holding them would hold all below."""
+        """Make it and its ancestors dispatchers, since holding them would hold all below."""
         job = process.job
         if job and job.evicted:
             return
         if job:
-            self._disband(job)
+            self._remove_job(job)
         chain: List[Process] = []
         member: Optional[Process] = process
         while member and not member.dispatches:
@@ -352,9 +357,9 @@ class Tree:
             if not child.job:
                 self._place(child, child.has_execed or bool(child.children))
 
-    def _disband(self, job: ProcessJob) -> None:
+    def _remove_job(self, job: ProcessJob) -> None:
         del self.jobs[job.id]
-        self.has_news = True
+        self.jobs_changed = True
         for process in job.processes:
             process.job = None
             process.set_stopped(self._paused)
@@ -371,15 +376,16 @@ class Tree:
             self.journal.record(process.pid, ())
         if job is None:
             return
-        if job.bereaved_at != self._now:
-            job.bereaved_at, job.lately_written = self._now, job.lately_written[-_MOST_OUTPUTS:]
-        job.lately_written += process.outputs
+        if job.last_child_exit_at != self._now:
+            job.last_child_exit_at = self._now
+            job.outputs_of_exited = job.outputs_of_exited[-_MOST_OUTPUTS:]
+        job.outputs_of_exited += process.outputs
         job.processes.remove(process)
         if process is job.root:
             for member in [member for member in job.processes if not member.measure()]:
                 self._forget(member)
             job.advance(self._now)
-            self._disband(job)
+            self._remove_job(job)
             self._ended.append(job)
 
     def tool_folders(self) -> Set[str]:

@@ -3,9 +3,9 @@
 import os
 from typing import Any, Dict, List, Optional, Sequence
 
+from ..text import format_size
 from .forecast import Forecaster
 from .tree import ProcessJob
-from .wording import size
 
 _LISTED_RUNNING = 64
 _LISTED_HELD = 32
@@ -45,8 +45,8 @@ class JobsView:
         peak = self._peaks[first.id]
         folder = os.path.dirname(first.name) if first.has_target else ""
         if folder and sum(job.families == first.families for job in self.held) > 1:
-            needs = f"jobs in {folder} need about {size(peak)} each"
+            needs = f"jobs in {folder} need about {format_size(peak)} each"
         else:
-            needs = f"{first.name} needs about {size(peak)}"
+            needs = f"{first.name} needs about {format_size(peak)}"
         promised = ", which running jobs will need" if peak - first.memory < room else ""
-        return f"{needs}, {size(room)} free{promised}"
+        return f"{needs}, {format_size(room)} free{promised}"

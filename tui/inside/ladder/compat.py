@@ -10,8 +10,8 @@ import os
 import subprocess
 import sys
 
-from .processes import Deadline
-from .protocol import Spec, role_command
+from .processes import ask_in_child
+from .protocol import Spec
 
 # A regular expression for the names of GPUs that never support forward compatibility.
 CONSUMER_CARDS = "GeForce|TITAN"
@@ -46,13 +46,8 @@ def drop_unusable(spec: Spec) -> None:
 
 
 def _is_refused(spec: Spec) -> bool:
-    """A workstation card's name does not tell, so libcuda is asked, in a process that may hang."""
-    process = subprocess.Popen([sys.executable, *role_command("compat")])
-    deadline = Deadline(spec.deadline_s)
-    while process.poll() is None and deadline.wait():
-        pass
-    process.kill()
-    return process.returncode == _REFUSED_EXIT_CODE
+    """The name of a workstation card does not say whether it is supported, so ask libcuda."""
+    return ask_in_child("compat", spec)[0] == _REFUSED_EXIT_CODE
 
 
 def main() -> None:

@@ -17,7 +17,8 @@ import tempfile
 import zipfile
 from typing import Callable, Dict, Iterator, List, NamedTuple, Sequence
 
-from .processes import describe_exit, wait_for_exit
+from ..linux.system import exit_code
+from .processes import describe_exit
 from .protocol import Failure, describe_error, needs_driver
 
 _SHARED_OBJECT = re.compile(r"(?P<stem>[^.]+)(?P<suffix>(\.[\w-]+)?\.so)")
@@ -141,7 +142,7 @@ def _in_child(action: Callable[[], None]) -> str:
                 answer.write(describe_error(error).encode(errors="replace"))
             finally:
                 os._exit(0)
-        code = wait_for_exit(pid)
+        code = exit_code(os.waitpid(pid, 0)[1])
         answer.seek(0)
         said = answer.read().decode(errors="replace")
     return said.strip() if said else f"the process that loaded it {describe_exit(code)}"

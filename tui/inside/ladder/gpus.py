@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 import time
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 from ..gpu_rules import is_idle, names_gpu
 from .protocol import Record
@@ -59,10 +59,20 @@ class Nvml:
         failed = self.status(function, *arguments, info)
         return "" if failed else "{:04x}:{:02x}:{:02x}".format(*info[_PCI_ADDRESS_WORDS])
 
-    def device(self, index: int) -> Optional[ctypes.c_void_p]:
-        handle = ctypes.c_void_p()
-        failed = self.status("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle))
-        return None if failed else handle
+    def devices(self) -> Dict[int, ctypes.c_void_p]:
+        """The handle for each index. A GPU that has failed is left out."""
+        found = {}
+        for index in range(self.number("nvmlDeviceGetCount_v2")):
+            handle = ctypes.c_void_p()
+            if self.status("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle)) == 0:
+                found[index] = handle
+        return found
+
+    def pair(self, function: str, device: ctypes.c_void_p) -> Optional[Tuple[int, int]]:
+        """The two numbers that a function gives. None where they cannot be read."""
+        first, second = ctypes.c_uint(), ctypes.c_uint()
+        failed = self.status(function, device, ctypes.byref(first), ctypes.byref(second))
+        return None if failed else (first.value, second.value)
 
     def label(self, function: str, device: ctypes.c_void_p) -> str:
         buffer = ctypes.create_string_buffer(96)
@@ -103,9 +113,8 @@ class Nvml:
 
     def is_partitioned(self, device: ctypes.c_void_p) -> bool:
         """NCCL cannot use a GPU in MIG mode."""
-        current, pending = ctypes.c_uint(), ctypes.c_uint()
-        self.status("nvmlDeviceGetMigMode", device, ctypes.byref(current), ctypes.byref(pending))
-        return bool(current.value)
+        modes = self.pair("nvmlDeviceGetMigMode", device)
+        return bool(modes and modes[0])
 
     def nvlink_peer(self, device: ctypes.c_void_p, link: int) -> str:
         """A bus, or "switch". A peer that is not listed here may be a GPU outside the container."""
@@ -149,8 +158,7 @@ def allowed_gpus(gpus: List[Record]) -> List[Record]:
 
 def list_gpus() -> List[Record]:
     nvml = Nvml()
-    handles = map(nvml.device, range(nvml.number("nvmlDeviceGetCount_v2")))
-    devices = {index: device for index, device in enumerate(handles) if device}
+    devices = nvml.devices()
     gpus = [nvml.describe(index, device) for index, device in devices.items()]
     if not gpus:
         raise NvmlError("the NVIDIA driver lists no GPU")

@@ -1,4 +1,4 @@
-"""The files through which a rank and its conductor talk."""
+"""The files through which a rank reports to its coordinator."""
 
 import json
 import os
@@ -10,8 +10,8 @@ from .protocol import Record
 _TAIL_BYTES = 16384
 
 
-class Journal:
-    """`rank` is None for the process that climbs the first rungs alone."""
+class RankJournal:
+    """`rank` is None for the process that runs the first rungs alone."""
 
     def __init__(self, folder: str, rank: Optional[int]) -> None:
         self.rank = rank

@@ -1,18 +1,20 @@
 """Provides a libnccl for the framework's CUDA, without root and outside its environment."""
 
 import glob
-import mmap
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from typing import Iterator, List, Optional, Tuple
+from itertools import chain
+from typing import Iterable, Iterator, Optional, Tuple
 
+from ..linux.files import search
+from ..text import version_numbers
 from . import adapters
 from .gpus import driver_cuda
-from .protocol import Spec, say, tell
+from .protocol import Spec, emit, print_line
 from .variant import CPU_ONLY, installed_cuda, pinned_nccl
 
 _SONAME = "libnccl.so.2"
@@ -23,15 +25,10 @@ _HOME_PREFIXES = (".local", "nccl*", "nccl*/build", "*conda*", "*conda*/envs/*",
 _LIBRARY_FOLDERS = ("lib", "lib64", "lib/*-linux-gnu", f"lib/python3*/*-packages/{_WHEEL_FOLDER}")
 
 
-def _preference(path: str) -> Tuple[bool, List[int]]:
+def _preference(path: str) -> Tuple[bool, Tuple[int, ...]]:
     """The soname is a link to the copy that was installed last. Then come the highest versions."""
     name = os.path.basename(path)
-    return name == _SONAME, [int(number) for number in re.findall(r"\d+", name)]
-
-
-def _copies(patterns: Iterator[str]) -> Iterator[str]:
-    for pattern in patterns:
-        yield from sorted(glob.glob(f"{pattern}/{_SONAME}*"), key=_preference, reverse=True)
+    return name == _SONAME, version_numbers(name)
 
 
 def _places_on_this_machine() -> Iterator[str]:
@@ -50,26 +47,22 @@ def _places_on_this_machine() -> Iterator[str]:
 
 def read_banner(path: str) -> Optional[Tuple[str, str]]:
     """NCCL's version, and the major version of the CUDA that it was built with."""
-    try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            found = _BANNER.search(content)
-            banner = (found.group(1).decode(), found.group(2).decode()) if found else None
-            del found
-            return banner
-    except (OSError, ValueError):
-        return None
+    found = search(path, _BANNER)
+    return (found[0].decode(), found[1].decode()) if found else None
 
 
-def _first_that_fits(patterns: Iterator[str], cuda_major: str) -> Optional[str]:
-    for path in _copies(patterns):
+def _first_that_fits(folders: Iterable[str], cuda_major: str) -> Optional[str]:
+    """`folders` are glob patterns."""
+    copies = (sorted(glob.glob(f"{f}/{_SONAME}*"), key=_preference, reverse=True) for f in folders)
+    for path in chain.from_iterable(copies):
         banner = read_banner(path)
         load = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", path]
         if not banner:
-            say(f"Passing over {path}: it does not say which CUDA it is for")
+            print_line(f"Skipping {path}: it does not say which CUDA it is for")
         elif banner[1] != cuda_major:
-            say(f"Passing over {path}: it is for CUDA {banner[1]}")
+            print_line(f"Skipping {path}: it is for CUDA {banner[1]}")
         elif subprocess.call(load):
-            say(f"Passing over {path}: it does not load here")
+            print_line(f"Skipping {path}: it does not load here")
         else:
             return path
     return None
@@ -102,28 +95,25 @@ def main(framework: str, cache: str, origin: str, built: str = "") -> None:
     cuda = installed_cuda(module) or driver_cuda()
     if cuda in ("", CPU_ONLY):
         reason = "is built without CUDA" if cuda else "names no CUDA version, nor does a driver"
-        tell("libnccl", problem=f"{framework} {reason}")
+        emit("libnccl", problem=f"{framework} {reason}")
         return
     major = cuda.split(".")[0]
     requirement = pinned_nccl(module) or f"nvidia-nccl-cu{major}"
     folder = os.path.join(cache, "libnccl", requirement.replace("==", "-"))
     wheel = os.path.join(folder, "wheel")
-
-    def in_wheel() -> Optional[str]:
-        return _first_that_fits(iter([f"{glob.escape(wheel)}/{_WHEEL_FOLDER}"]), major)
-
+    in_wheel = [f"{glob.escape(wheel)}/{_WHEEL_FOLDER}"]
     library = None
     if origin == "build":
-        library = _first_that_fits(iter([glob.escape(built)]), major)
+        library = _first_that_fits([glob.escape(built)], major)
     if origin in ("auto", "machine"):
         library = _first_that_fits(_places_on_this_machine(), major)
     if origin in ("auto", "wheel") and not library:
-        library = in_wheel()
+        library = _first_that_fits(in_wheel, major)
         if not library:
             _install_wheel(requirement, wheel)
-            library = in_wheel()
+            library = _first_that_fits(in_wheel, major)
     if library:
         links, activate = _expose(library, folder)
-        tell("libnccl", library=library, cuda=cuda, folder=links, activate=activate)
+        emit("libnccl", library=library, cuda=cuda, folder=links, activate=activate)
     else:
-        tell("libnccl", problem=f"found no libnccl for CUDA {major}")
+        emit("libnccl", problem=f"found no libnccl for CUDA {major}")

@@ -1,15 +1,17 @@
-"""Time that does not count a pause, and children that cannot get away."""
+"""Deadlines that do not count a pause, and the handling of the ladder's child processes."""
 
-import contextlib
-import ctypes
-import os
 import signal
+import subprocess
+import sys
+import tempfile
 import time
-from typing import List, Optional
+from typing import Callable, Optional, Tuple
+
+from ..linux import kill, procfs
+from .protocol import Spec, role_command
 
 POLL_S = 0.05
 _LONGEST_TICK_S = 1.0
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Deadline:
@@ -27,31 +29,20 @@ class Deadline:
         self._last = now
         return self._left_s > 0
 
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Return once the condition holds, or the time is up."""
+        while not condition() and self.wait():
+            pass
+
 
 def sleep(seconds: float) -> None:
-    deadline = Deadline(seconds)
-    while deadline.wait():
-        pass
-
-
-def _stat(pid: int) -> Optional[List[bytes]]:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].split() or None
-    except OSError:
-        return None
+    Deadline(seconds).wait_until(lambda: False)
 
 
 def state_of(pid: int) -> str:
     """The kernel's letter for it. A process that is gone counts as a zombie."""
-    stat = _stat(pid)
-    return stat[0].decode() if stat else "Z"
-
-
-def wait_for_exit(pid: int) -> int:
-    """The child's exit code, as `describe_exit` takes it."""
-    status = os.waitpid(pid, 0)[1]
-    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    status = procfs.status(pid)
+    return status.state if status else "Z"
 
 
 def describe_exit(code: int) -> str:
@@ -62,23 +53,20 @@ def describe_exit(code: int) -> str:
     return f"was killed by {names.get(-code, f'signal {-code}')}"
 
 
-def adopt_orphans() -> None:
-    """Launchers put ranks in sessions of their own, which would otherwise outlive them."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def ask_in_child(role: str, spec: Spec) -> Tuple[Optional[int], bytes]:
+    """Run a module that calls the driver, which may hang. Returns its exit code and output.
 
-
-def _children() -> List[int]:
-    stats = ((int(name), _stat(int(name))) for name in os.listdir("/proc") if name.isdigit())
-    return [pid for pid, stat in stats if stat and int(stat[1]) == os.getpid()]
+    The code is None if it was killed at the deadline.
+    """
+    with tempfile.TemporaryFile(dir=spec.folder) as output:
+        process = subprocess.Popen([sys.executable, *role_command(role)], stdout=output)
+        Deadline(spec.deadline_s).wait_until(lambda: process.poll() is not None)
+        code = process.returncode
+        process.kill()
+        output.seek(0)
+        return code, output.read()
 
 
 def kill_descendants() -> None:
-    """Gives up after a while, because a process that is stuck in a driver outlives SIGKILL."""
-    deadline = Deadline(20)
-    children = _children()
-    while children and deadline.wait(0.01):
-        for pid in children:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, os.WNOHANG)
-        children = _children()
+    kill.end_all(kill.own_descendants, grace_s=0)
+    kill.reap_children()

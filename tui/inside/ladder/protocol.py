@@ -13,7 +13,7 @@ Record = Dict[str, Any]
 SPEC_VARIABLE = "STOKER_LADDER"
 RECORD_PREFIX = "[ladder] "
 
-# One process climbs the first four. Then the framework's launcher starts every rank.
+# One process runs the first four. Then the framework's launcher starts every rank.
 ALONE = ("import", "devices", "compute", "nccl")
 TOGETHER = ("all-reduce", "bandwidth", "train")
 
@@ -36,7 +36,7 @@ class Spec(NamedTuple):
     wheel: str = ""
     # Stoker installed it, so it must be imported from site-packages.
     installed: bool = False
-    # The user named the GPUs, so other people's work on them is no obstacle.
+    # The user named the GPUs, so they are used even if they are busy.
     share_gpus: bool = False
     # `--gpus free` hid those that were busy at launch, and they may come free.
     unhide_gpus: bool = False
@@ -45,8 +45,8 @@ class Spec(NamedTuple):
     withheld: Sequence[str] = ()
     nodes: int = 1
     # `host:port` of node 0, where there are several.
-    meeting: str = ""
-    # What the conductor settles for its ranks.
+    rendezvous: str = ""
+    # What the coordinator fills in for its ranks.
     folder: str = ""
     version: str = ""
     node: int = 0
@@ -112,11 +112,11 @@ def role_command(role: str) -> List[str]:
     return [START_SCRIPT, f"ladder.{role}"]
 
 
-def say(line: str) -> None:
+def print_line(line: str) -> None:
     # Old images have an ASCII locale.
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
     sys.stdout.buffer.flush()
 
 
-def tell(kind: str, **fields: Any) -> None:
-    say(RECORD_PREFIX + json.dumps({"kind": kind, **fields}))
+def emit(kind: str, **fields: Any) -> None:
+    print_line(RECORD_PREFIX + json.dumps({"kind": kind, **fields}))

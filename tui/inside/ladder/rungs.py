@@ -13,12 +13,13 @@ import sysconfig
 import time
 from typing import List, Tuple
 
+from ..text import plural
 from . import samples
 from .adapters.base import BATCH, INPUTS, Adapter, Result
-from .journal import Journal, read_lines
+from .journal import RankJournal, read_lines
 from .protocol import Failure, Record, Spec
 
-# NCCL sends small and large messages by different protocols. Odd counts leave a ragged last chunk.
+# NCCL sends small and large messages by different protocols. Odd counts leave a partial last chunk.
 _EXACT_COUNTS = (1021, 262147)
 _GPU_SWEEP_BYTES = [1 << power for power in range(12, 29, 2)]
 _CPU_SWEEP_BYTES = [1 << power for power in range(12, 23, 2)]
@@ -48,14 +49,14 @@ def _training_data(rank: int) -> Tuple[List[List[float]], List[float]]:
     return rows, [1 + sum(x * (-1) ** i for i, x in enumerate(row)) / 2 for row in rows]
 
 
-class Climber:
-    def __init__(self, spec: Spec, adapter: Adapter, journal: Journal) -> None:
+class RungRunner:
+    def __init__(self, spec: Spec, adapter: Adapter, journal: RankJournal) -> None:
         self._spec = spec
         self._adapter = adapter
         self._journal = journal
         self._loaded = False
 
-    def climb(self, rung: str) -> None:
+    def run(self, rung: str) -> None:
         """Record the rung as done, or raise."""
         started = time.monotonic()
         if not self._loaded:
@@ -101,7 +102,7 @@ class Climber:
         if seen != self._spec.ranks:
             cause = "gpu-count" if seen else "cpu-fallback"
             raise Failure(cause, f"the framework sees {seen} of {self._spec.ranks} GPUs")
-        return {"detail": f"sees {seen} GPU" + "s" * (seen > 1)}
+        return {"detail": f"sees {plural(seen, 'GPU')}"}
 
     def _compute(self) -> Record:
         adapter, convolution = self._adapter, samples.convolution()
@@ -124,12 +125,12 @@ class Climber:
 
     def _all_reduce(self) -> Record:
         rank, ranks = self._adapter.rank, self._spec.world_size
-        self._approach()
+        self._count_collective()
         backend = self._adapter.join()
         if self._spec.on_gpu and backend != "nccl":
             raise Failure("cpu-fallback", f"the ranks joined over {backend}, not NCCL")
         for count in _EXACT_COUNTS:
-            self._approach()
+            self._count_collective()
             result = self._adapter.all_reduce([float(rank + 1 + i % 251) for i in range(count)])
             expected = [float(ranks * (ranks + 1) // 2 + ranks * (i % 251)) for i in range(count)]
             self._check(result, expected, "wrong-sum", "the sum")
@@ -139,7 +140,7 @@ class Climber:
         """The transports that NCCL used, and the version of the copy that really ran."""
         if not self._spec.on_gpu:
             return {}
-        # TensorFlow takes NCCL as a hint, and goes through the host's memory when it likes.
+        # TensorFlow treats NCCL as a hint, and may silently use the host's memory instead.
         log = "\n".join(read_lines(self._journal.nccl_path, None))
         if "NCCL INFO" not in log:
             raise Failure("cpu-fallback", "the sum is right, but NCCL's log shows it never started")
@@ -153,7 +154,7 @@ class Climber:
         sizes, repeats = (_GPU_SWEEP_BYTES, 20) if self._spec.on_gpu else (_CPU_SWEEP_BYTES, 2)
         sweep = []
         for size_bytes in sizes:
-            self._approach()
+            self._count_collective()
             reduce = self._adapter.reducer(size_bytes // 4)
             reduce(1)
             timings = []
@@ -167,11 +168,11 @@ class Climber:
         return {"sweep": sweep} if self._adapter.rank == 0 else {}
 
     def _train(self) -> Record:
-        self._approach()
+        self._count_collective()
         trainer = self._adapter.trainer(*_training_data(self._adapter.rank))
         losses: List[float] = []
         for _ in range(_TRAINING_STEPS):
-            self._approach()
+            self._count_collective()
             losses.append(float(f"{trainer.step():.4g}"))
             if not math.isfinite(losses[-1]):
                 raise Failure("loss", f"the loss is {losses[-1]} at step {len(losses)}")
@@ -185,9 +186,9 @@ class Climber:
         packed = struct.pack(f"{len(weights.values)}d", *weights.values)
         return {"weights": hashlib.sha256(packed).hexdigest()[:16]}
 
-    def _approach(self) -> None:
-        """Count the collective that comes next. In a hang, the rank that is behind is to blame."""
-        self._journal.write("approach")
+    def _count_collective(self) -> None:
+        """Count the collective that comes next. In a hang, the rank that is behind is at fault."""
+        self._journal.write("collective")
 
     def _check_place(self, result: Result, what: str) -> None:
         if result.on_gpu != self._spec.on_gpu:

@@ -1,6 +1,5 @@
 """Describes this Python and its machine, so that the host can say whether a wheel fits them."""
 
-import ctypes
 import glob
 import os
 import platform
@@ -9,17 +8,11 @@ import sys
 import sysconfig
 from typing import Optional
 
+from ..linux.system import libc_version
 from .gpus import Nvml, NvmlError, allowed_gpus, driver_cuda
-from .protocol import Record, tell
+from .protocol import Record, emit
 
-_DRIVER_PATIENCE_S = 60
-
-
-def _glibc() -> str:
-    try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
-    except (OSError, ValueError):
-        return ""
+_DRIVER_TIMEOUT_S = 60
 
 
 def _describe_gpus() -> Record:
@@ -27,12 +20,11 @@ def _describe_gpus() -> Record:
     try:
         nvml = Nvml()
         gpus = []
-        for index in range(nvml.number("nvmlDeviceGetCount_v2")):
-            device, major, minor = nvml.device(index), ctypes.c_int(), ctypes.c_int()
-            parts = ctypes.byref(major), ctypes.byref(minor)
-            if device and not nvml.status("nvmlDeviceGetCudaComputeCapability", device, *parts):
+        for index, device in nvml.devices().items():
+            number = nvml.pair("nvmlDeviceGetCudaComputeCapability", device)
+            if number:
                 uuid = nvml.label("nvmlDeviceGetUUID", device)
-                gpus.append({"index": index, "uuid": uuid, "number": [major.value, minor.value]})
+                gpus.append({"index": index, "uuid": uuid, "number": number})
         return {"capabilities": [gpu["number"] for gpu in allowed_gpus(gpus)]}
     except NvmlError:
         return {}
@@ -47,19 +39,18 @@ def main(place: Optional[str] = None) -> None:
         "python": ".".join(map(str, sys.version_info[:3])),
         "abi": sysconfig.get_config_var("SOABI") or "",
         "machine": platform.machine(),
-        "glibc": _glibc(),
+        "glibc": (libc_version() or "").rpartition(" ")[2],
         "executable": sys.executable,
-        # The first entry is the folder of these scripts.
-        "path": sys.path[1:],
+        "path": sys.path,
     }
     if place is None:
-        tell("survey", **facts)
+        emit("survey", **facts)
         return
     wheels = [place] if os.path.isfile(place) else glob.glob(glob.escape(place) + "/*.whl")
     facts["wheel"] = wheels[0] if wheels else ""
     # The last record counts, so a driver that hangs costs only its own reading.
-    tell("survey", **facts)
-    signal.alarm(_DRIVER_PATIENCE_S)
+    emit("survey", **facts)
+    signal.alarm(_DRIVER_TIMEOUT_S)
     cuda = driver_cuda()
     if cuda:
-        tell("survey", driver_cuda=cuda, **_describe_gpus(), **facts)
+        emit("survey", driver_cuda=cuda, **_describe_gpus(), **facts)

@@ -6,6 +6,8 @@ import re
 import sys
 from typing import Callable, Optional
 
+from ..linux.files import read_text
+
 CPU_ONLY = "cpu"
 
 _VERSION_FILES = {
@@ -40,8 +42,7 @@ def cuda_in_files(read: Callable[[str], str], module: Optional[str] = None) -> s
 def _read_installed(pattern: str) -> str:
     for folder in sys.path:
         for path in glob.glob(os.path.join(glob.escape(folder), pattern)):
-            with open(path, encoding="utf-8", errors="replace") as file:
-                return file.read()
+            return read_text(path)
     return ""
 
 

@@ -5,6 +5,7 @@ import re
 from typing import Dict, List
 
 from . import procfs
+from .files import read_text
 
 # Version 1 writes "no limit" as a number near 2**63.
 _NO_LIMIT_BYTES = 1 << 60
@@ -28,13 +29,13 @@ def in_login_session(text: str) -> bool:
 
 def enclosing(controller: str, proc: str = "/proc") -> List[str]:
     """The folders of this process's group and of all above it that can be seen, innermost first."""
-    paths = memberships(procfs.read_text(proc + "/self/cgroup") or "")
+    paths = memberships(read_text(proc + "/self/cgroup"))
     is_v1 = controller in paths
     path = paths.get(controller if is_v1 else "")
     if path is None:
         return []
     folders: List[str] = []
-    for line in (procfs.read_text(proc + "/self/mountinfo") or "").splitlines():
+    for line in read_text(proc + "/self/mountinfo").splitlines():
         mount, _, filesystem = (part.split(" ") for part in line.partition(" - "))
         if is_v1:
             matches = filesystem[0] == "cgroup" and controller in filesystem[-1].split(",")

@@ -1,21 +1,28 @@
 """Ends processes so that none is left behind, stopped or running."""
 
+import contextlib
 import os
 import signal
 import time
-from typing import Callable, List, Set
+from typing import Callable, Dict, List, Set
 
 from . import procfs, system
 
 MARKER_VARIABLE = "STOKER_MARKER"
 
-_POLITE_S = 2.0
 # A process that is stuck in a driver outlives SIGKILL.
 _GIVE_UP_S = 10.0
 
 
-def end_all(find: Callable[[], List[int]], wait: Callable[[float], None] = time.sleep) -> Set[int]:
-    """SIGTERM, SIGCONT, then SIGKILL, until `find` finds nothing. Returns all that it found."""
+def end_all(
+    find: Callable[[], List[int]],
+    wait: Callable[[float], None] = time.sleep,
+    grace_s: float = 2.0,
+) -> Set[int]:
+    """Signal processes until `find` finds none. Returns all that it found.
+
+    Each gets SIGTERM and SIGCONT, and after `grace_s` SIGKILL.
+    """
     started = time.monotonic()
     asked: Set[int] = set()
     while True:
@@ -25,21 +32,30 @@ def end_all(find: Callable[[], List[int]], wait: Callable[[float], None] = time.
             return asked
         fresh = [pid for pid in alive if pid not in asked]
         asked.update(fresh)
+        if waited_s >= grace_s:
+            for pid in alive:
+                procfs.send(pid, signal.SIGKILL)
         for number in (signal.SIGTERM, signal.SIGCONT):
             for pid in fresh:
                 procfs.send(pid, number)
-        if waited_s > _POLITE_S:
-            for pid in alive:
-                procfs.send(pid, signal.SIGKILL)
         wait(0.02)
+
+
+def reap_children() -> Dict[int, int]:
+    """The exit code of each child that has ended. It does not wait for the others."""
+    codes = {}
+    with contextlib.suppress(ChildProcessError):
+        for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            codes[pid] = system.exit_code(status)
+    return codes
 
 
 def own_descendants() -> List[int]:
     return procfs.descendants([os.getpid()], procfs.living())
 
 
-class Survivors:
-    """Finds a run's processes when no living ancestor vouches for them.
+class SurvivorFinder:
+    """Finds a run's processes when they are no longer this process's descendants.
 
     A process belongs to the run if it carries the marker, descends from one that does, or shares
     a session with one. The last two catch jobs that cleared their environment, as Bazel's do.
@@ -54,8 +70,7 @@ class Survivors:
         # The interpreter's own arguments come first, and their number varies.
         arguments = procfs.arguments(pid)
         is_agent = ("start", self._marker) in zip(arguments, arguments[1:])
-        variable = os.fsencode(f"{MARKER_VARIABLE}={self._marker}")
-        return is_agent or variable in procfs.environment(pid)
+        return is_agent or f"{MARKER_VARIABLE}={self._marker}" in procfs.environment(pid)
 
     def __call__(self) -> List[int]:
         processes = procfs.living()

@@ -5,6 +5,8 @@ import os
 import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Set
 
+from .files import read_text
+
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
@@ -14,27 +16,18 @@ _PF_FORKNOEXEC = 0x40
 _SIGKILL_PENDING = 1 << 8
 
 
-def read(path: str, most: int = 1 << 16) -> bytes:
-    """Up to `most` bytes. Empty when the file cannot be read."""
+def read(path: str, max_bytes: int = 1 << 16) -> bytes:
+    """One read of a small kernel file, for the governor's ticks. Empty if it is unreadable."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
     try:
-        return os.read(descriptor, most)
+        return os.read(descriptor, max_bytes)
     except OSError:
         return b""
     finally:
         os.close(descriptor)
-
-
-def read_text(path: str) -> Optional[str]:
-    """A whole file, decoded as file names are. None when it cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return None
 
 
 def unescape_mount(path: str) -> str:
@@ -51,14 +44,16 @@ def link(pid: int, name: str) -> str:
 
 class Status(NamedTuple):
     name: str
+    # The kernel's letter, such as T for stopped.
+    state: str
     parent: int
     session: int
-    # A zombie whose other threads have ended too.
+    # Whether it is a zombie whose other threads have ended too.
     dead: bool
     dying: bool
     has_execed: bool
     is_thread: bool
-    # With those of the children that it has waited for.
+    # Including those of the children that it has waited for.
     cpu_ticks: int
 
 
@@ -70,6 +65,7 @@ def status(pid: int) -> Optional[Status]:
     flags = int(fields[6])
     return Status(
         os.fsdecode(head.partition(b"(")[2]),
+        fields[0].decode(),
         int(fields[1]),
         int(fields[3]),
         fields[0] in b"ZX" and int(fields[17]) <= 1,
@@ -84,13 +80,9 @@ def arguments(pid: int) -> List[str]:
     return os.fsdecode(read(f"/proc/{pid}/cmdline", 1 << 17)).split("\0")[:-1]
 
 
-def environment(pid: int) -> List[bytes]:
-    """As it was when the process started."""
-    try:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            return file.read().split(b"\0")
-    except OSError:
-        return []
+def environment(pid: int) -> List[str]:
+    """Its `NAME=value` entries, as they were when the process started."""
+    return read_text(f"/proc/{pid}/environ").split("\0")
 
 
 def pids() -> Set[int]:
@@ -118,10 +110,10 @@ def send(pid: int, signal_number: int) -> None:
         os.kill(pid, signal_number)
 
 
-class Gauge:
+class PolledFile:
     """A file that is read again and again through one descriptor, which is several times cheaper.
 
-    A process's gauge stays tied to that process, even if its number is used again.
+    A process's file stays tied to that process, even if its pid is used again.
     """
 
     def __init__(self, path: str) -> None:
@@ -159,7 +151,11 @@ def field(text: bytes, label: bytes) -> Optional[int]:
     return int(text[start : start + 40].split(None, 1)[0])
 
 
-class Births:
+def meminfo_bytes(text: bytes, label: bytes) -> int:
+    return (field(text, label) or 0) << 10
+
+
+class NewProcessFinder:
     """Finds new processes without listing the thousands that a large server has.
 
     The kernel hands out numbers in order, and /proc/loadavg ends with the latest.
@@ -169,19 +165,19 @@ class Births:
     _LIST_EVERY_S = 1.0
 
     def __init__(self) -> None:
-        self._loadavg = Gauge("/proc/loadavg")
+        self._loadavg = PolledFile("/proc/loadavg")
         self._cursor = self._latest()
         self._seen = pids()
         self._listed_at = 0.0
         self._missed: List[int] = []
-        self._cursor_is_true = True
+        self._cursor_is_valid = True
 
     def _latest(self) -> int:
         return int((self._loadavg.read().split() or [b"0"])[-1])
 
-    def calibrate(self, newborn: int) -> None:
-        """Sandboxes and lxcfs make up the cursor. Then only a listing will do."""
-        self._cursor_is_true = self._cursor < newborn <= self._latest()
+    def calibrate(self, child_pid: int) -> None:
+        """Test the latest pid against a real child's. Sandboxes and lxcfs report a false one."""
+        self._cursor_is_valid = self._cursor < child_pid <= self._latest()
 
     def look(self, now: float, thorough: bool = False) -> Dict[int, Status]:
         previous, self._cursor = self._cursor, self._latest()
@@ -190,7 +186,7 @@ class Births:
         fresh: Iterable[int] = range(previous + 1, self._cursor + 1)
         if (
             thorough
-            or not self._cursor_is_true
+            or not self._cursor_is_valid
             or not 0 <= self._cursor - previous <= self._LONGEST_PROBE
             or now - self._listed_at > self._LIST_EVERY_S
         ):

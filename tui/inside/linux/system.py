@@ -12,13 +12,13 @@ class User(NamedTuple):
     groups: Tuple[int, ...]
 
 
-# None stays who the agent is.
+# None means the agent's own user.
 Identity = Optional[User]
 
 _PR_SET_CHILD_SUBREAPER = 36
 _IOPRIO_SET = {"x86_64": 251, "aarch64": 30, "riscv64": 30, "ppc64le": 273, "s390x": 282}
 _IOPRIO_WHO_PROCESS = 1
-# The lowest level of the best-effort class. The idle class could starve a build for good.
+# The lowest level of the best-effort class. The idle class could starve a build forever.
 _IOPRIO_LOWEST = 2 << 13 | 7
 _NICENESS = 10
 
@@ -36,8 +36,27 @@ def can_adopt_orphans() -> bool:
 
 
 def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent dies, so that it can be found."""
     if _libc is not None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def libc_version() -> Optional[str]:
+    """Such as `glibc 2.31`. None for another C library."""
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        return None
+
+
+def exit_code(wait_status: int) -> int:
+    """Negative for a signal, as in `subprocess`."""
+    return -os.WTERMSIG(wait_status) if os.WIFSIGNALED(wait_status) else os.WEXITSTATUS(wait_status)
+
+
+def shell_status(code: int) -> int:
+    """An exit code as a shell reports it, with 128 added to a signal's number."""
+    return code if code >= 0 else 128 - code
 
 
 def _set(path: str, value: int) -> None:
@@ -68,7 +87,7 @@ def _set_groups(groups: Iterable[int]) -> None:
 
 
 def become(identity: Identity) -> None:
-    """Give up root for good."""
+    """Give up root permanently."""
     if identity is not None:
         _set_groups({*os.getgroups(), *identity.groups} - {0})
         os.setgid(identity.gid)

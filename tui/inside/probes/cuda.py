@@ -3,9 +3,10 @@
 import ctypes
 import os
 import time
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any, Callable
+from ctypes import byref, c_char_p, c_size_t, c_void_p
+from typing import Callable
 
+from ..cuda import CudaDriver, NativeError
 from .libraries import Loader
 from .place import Facts, Place
 
@@ -15,92 +16,65 @@ COPY_BYTES = 32 << 20
 COPY_REPEATS = 4
 
 
-class CudaError(Exception):
-    pass
-
-
-class Driver:
-    def __init__(self, place: Place, visible: str) -> None:
-        if visible:
-            os.environ.update(CUDA_VISIBLE_DEVICES=visible)
-        os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID")
-        found = Loader(place).find("libcuda.so.1")
-        self._library = _load(place, found["path"] if found else "libcuda.so.1")
-        self.call("cuInit", 0)
-
-    def call(self, name: str, *arguments: Any) -> None:
-        """Pointers and sizes must be ctypes values: a plain number is passed as a C int."""
-        code = getattr(self._library, name)(*arguments)
-        if code:
-            text = c_char_p()
-            self._library.cuGetErrorName(code, byref(text))
-            raise CudaError(f"{name} gave {(text.value or b'an error').decode()} ({code})")
-
-    def number(self, name: str, *arguments: Any) -> int:
-        value = c_int()
-        self.call(name, byref(value), *arguments)
-        return value.value
-
-    def enter(self, index: int) -> int:
-        device, context = self.number("cuDeviceGet", index), c_void_p()
-        self.call("cuDevicePrimaryCtxRetain", byref(context), device)
-        self.call("cuCtxSetCurrent", context)
-        return device
-
-
-def _load(place: Place, path: str) -> ctypes.CDLL:
+def _loadable(place: Place, path: str) -> str:
     if place.off_limits(path):
-        raise CudaError(path + " is inside the checkout, and was not loaded")
-    return ctypes.CDLL(path)
+        raise NativeError(path + " is inside the checkout, and was not loaded")
+    return path
 
 
-def _each_device(place: Place, visible: str, work: Callable[[Driver, int], Facts]) -> Facts:
+def _open_driver(place: Place, visible: str) -> CudaDriver:
+    if visible:
+        os.environ.update(CUDA_VISIBLE_DEVICES=visible)
+    os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    found = Loader(place).find("libcuda.so.1")
+    return CudaDriver(_loadable(place, found["path"] if found else "libcuda.so.1"))
+
+
+def _each_device(place: Place, visible: str, work: Callable[[CudaDriver, int], Facts]) -> Facts:
     try:
-        driver = Driver(place, visible)
-        count = driver.number("cuDeviceGetCount")
-    except (OSError, CudaError) as error:
+        driver = _open_driver(place, visible)
+        count = driver.get("cuDeviceGetCount")
+    except (OSError, NativeError) as error:
         return {"error": str(error)}
     found = []
     for index in range(count):
         try:
             found.append(dict(work(driver, index), index=index))
-        except CudaError as error:
+        except NativeError as error:
             found.append({"index": index, "error": str(error)})
     return {"devices": found}
 
 
-def _describe(driver: Driver, index: int) -> Facts:
-    device = driver.number("cuDeviceGet", index)
-    name, memory = ctypes.create_string_buffer(256), c_size_t()
+def _describe(driver: CudaDriver, index: int) -> Facts:
+    device = driver.get("cuDeviceGet", index)
+    name = ctypes.create_string_buffer(256)
     driver.call("cuDeviceGetName", name, len(name), device)
-    driver.call("cuDeviceTotalMem_v2", byref(memory), device)
     major, minor, multiprocessors = (
-        driver.number("cuDeviceGetAttribute", attribute, device)
+        driver.get("cuDeviceGetAttribute", attribute, device)
         for attribute in (CAPABILITY_MAJOR, CAPABILITY_MINOR, MULTIPROCESSORS)
     )
     return {
         "name": name.value.decode(errors="replace"),
-        "memory_bytes": memory.value,
+        "memory_bytes": driver.get("cuDeviceTotalMem_v2", device),
         "capability": f"{major}.{minor}",
         "multiprocessors": multiprocessors,
     }
 
 
-def _copy(driver: Driver, index: int) -> Facts:
-    device = driver.enter(index)
-    size, pinned, on_device = c_size_t(COPY_BYTES), c_void_p(), c_uint64()
+def _copy(driver: CudaDriver, index: int) -> Facts:
+    device = driver.use(index)
 
-    def bytes_per_s(name: str, target: Any, source: Any) -> float:
-        driver.call(name, target, source, size)
+    def bytes_per_s(name: str, target: int, source: int) -> float:
+        driver.call(name, target, source, COPY_BYTES)
         start = time.perf_counter()
         for _ in range(COPY_REPEATS):
-            driver.call(name, target, source, size)
+            driver.call(name, target, source, COPY_BYTES)
         driver.call("cuCtxSynchronize")
         return COPY_BYTES * COPY_REPEATS / (time.perf_counter() - start)
 
     try:
-        driver.call("cuMemAllocHost_v2", byref(pinned), size)
-        driver.call("cuMemAlloc_v2", byref(on_device), size)
+        pinned = driver.get("cuMemAllocHost_v2", COPY_BYTES)
+        on_device = driver.get("cuMemAlloc_v2", COPY_BYTES)
         sent = os.urandom(COPY_BYTES)
         ctypes.memmove(pinned, sent, COPY_BYTES)
         to_device = bytes_per_s("cuMemcpyHtoD_v2", on_device, pinned)
@@ -127,9 +101,9 @@ def cudnn_handle(place: Place, visible: str) -> Facts:
         return {}
     path = found[0]["path"]
     try:
-        Driver(place, visible).enter(0)
-        cudnn = _load(place, path)
-    except (OSError, CudaError) as error:
+        _open_driver(place, visible).use(0)
+        cudnn = ctypes.CDLL(_loadable(place, path))
+    except (OSError, NativeError) as error:
         return {"path": path, "error": str(error)}
     cudnn.cudnnGetVersion.restype = c_size_t
     cudnn.cudnnGetErrorString.restype = c_char_p

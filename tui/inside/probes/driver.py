@@ -5,15 +5,16 @@ import os
 import re
 from typing import List, Optional
 
+from ..linux.files import read_text
 from .libraries import Loader
-from .place import Facts, Place, read
+from .place import Facts, Place
 
 NVIDIA_VENDOR = "0x10de"
 DISPLAY_CLASS = "0x03"
 
 
 def _word(path: str) -> str:
-    return (read(path) or "").strip()
+    return read_text(path).strip()
 
 
 def cards(place: Place, root: str = "/") -> Facts:
@@ -38,7 +39,7 @@ def _module_version(root: str) -> Optional[str]:
 def _secure_boot(root: str) -> bool:
     # Four bytes of attributes come before the value.
     variables = glob.glob(glob.escape(root) + "sys/firmware/efi/efivars/SecureBoot-*")
-    return any((read(path) or "").endswith("\x01") for path in variables)
+    return any(read_text(path).endswith("\x01") for path in variables)
 
 
 def module(place: Place, root: str = "/") -> Facts:
@@ -47,7 +48,7 @@ def module(place: Place, root: str = "/") -> Facts:
     facts = {
         "kernel": kernel,
         "version": version,
-        "nouveau": bool(re.search(r"(?m)^nouveau ", read(root + "proc/modules") or "")),
+        "nouveau": bool(re.search(r"(?m)^nouveau ", read_text(root + "proc/modules"))),
     }
     if version:
         return facts
@@ -57,7 +58,7 @@ def module(place: Place, root: str = "/") -> Facts:
     sources = glob.glob(glob.escape(root) + "var/lib/dkms/nvidia*/*/source")
     return dict(
         facts,
-        built_for=sorted(p.split("/")[-2] for p in indexes if ours.search(read(p) or "")),
+        built_for=sorted(p.split("/")[-2] for p in indexes if ours.search(read_text(p))),
         dkms=sorted("/".join(path.split("/")[-3:-1]) for path in sources),
         headers=os.path.isdir(modules + kernel + "/build"),
         secure_boot=_secure_boot(root),

@@ -5,7 +5,8 @@ import os
 import re
 from typing import Dict, Iterable, List, Optional
 
-from .place import Facts, Place, read
+from ..linux.files import read_text
+from .place import Facts, Place
 
 DEFAULT_TOOLKIT = "/usr/local/cuda"
 HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
@@ -92,7 +93,7 @@ def _header(folders: List[str], names: List[str], macros: List[str]) -> Optional
     path = _under(folders, ("include", f"include/{os.uname().machine}-linux-gnu", ""), names)
     if path is None:
         return None
-    parts = [re.search(rf"#\s*define\s+{macro}\s+(\d+)", read(path) or "") for macro in macros]
+    parts = [re.search(rf"#\s*define\s+{macro}\s+(\d+)", read_text(path)) for macro in macros]
     version = ".".join(part.group(1) for part in parts if part)
     return {"path": path, "version": version if all(parts) else None}
 

@@ -7,7 +7,9 @@ import resource
 from typing import Dict, Optional
 
 from ..linux import cgroups, procfs
-from .place import Facts, Place, read, within
+from ..linux.files import read_text
+from ..linux.system import libc_version
+from .place import Facts, Place, within
 
 
 def _assignments(text: str) -> Dict[str, str]:
@@ -21,21 +23,19 @@ def _container(place: Place, root: str) -> Optional[str]:
     for marker, name in (*markers, ("dev/incus", "incus")):
         if os.path.exists(root + marker):
             return name
-    return (read(root + "run/systemd/container") or "").strip() or None
+    return read_text(root + "run/systemd/container").strip() or None
 
 
 def system(place: Place, root: str = "/") -> Facts:
-    release = _assignments(read(root + "etc/os-release") or read(root + "usr/lib/os-release") or "")
+    release = _assignments(
+        read_text(root + "etc/os-release") or read_text(root + "usr/lib/os-release")
+    )
     managers = [m for m in ("apt-get", "dnf", "yum") if os.path.exists(root + "usr/bin/" + m)]
-    try:
-        libc = os.confstr("CS_GNU_LIBC_VERSION")
-    except (OSError, ValueError):
-        libc = None
     return {
         "name": release.get("PRETTY_NAME", "Linux"),
         "architecture": os.uname().machine,
         "kernel": os.uname().release,
-        "libc": libc,
+        "libc": libc_version(),
         "manager": managers[0].replace("-get", "") if managers else None,
         "container": _container(place, root),
         "is_root": os.geteuid() == 0,
@@ -44,7 +44,7 @@ def system(place: Place, root: str = "/") -> Facts:
 
 def _filesystem(path: str) -> str:
     kind, longest = "", -1
-    for line in (read("/proc/self/mounts") or "").splitlines():
+    for line in read_text("/proc/self/mounts").splitlines():
         _, escaped, candidate = line.split(" ")[:3]
         point = procfs.unescape_mount(escaped)
         if within(path, point) and len(point) >= longest:
@@ -114,7 +114,7 @@ def _kills_at_logout(place: Place, user: str) -> Optional[bool]:
 
 
 def login(place: Place, user: str, root: str = "/") -> Facts:
-    memberships = read(root + "proc/self/cgroup") or ""
+    memberships = read_text(root + "proc/self/cgroup")
     in_session = cgroups.in_login_session(memberships)
     return {
         "user": user,

@@ -6,12 +6,8 @@ import threading
 import time
 from typing import Any, Dict, List, Tuple
 
-from ..calls import find_function, recode
+from ..calls import find_function, printable, recode
 from .place import Place
-
-
-def _printable(text: str) -> str:
-    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
 def run_probes(
@@ -43,4 +39,4 @@ def run_probes(
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
     shared.end_children()
-    return recode([answers.get(index) for index in range(len(threads))], _printable)
+    return recode([answers.get(index) for index in range(len(threads))], printable)

@@ -1,35 +1,17 @@
-"""The environment that steps will get, and programs run in it with care."""
+"""The environment that steps will get. It runs programs, but none from the checkout."""
 
-import contextlib
 import os
 import re
-import signal
-import subprocess
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, List, Optional, Sequence
+
+from ..linux.programs import NOT_FOUND, Program, ProgramResult
 
 Facts = Dict[str, Any]
 
 # Variables whose entries name code that a program would load.
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
-# By these a folder tells the shims of pyenv, asdf and mise what to start.
+# These files tell the shims of pyenv, asdf and mise which version to start.
 VERSION_FILES = (".python-version", ".tool-versions", "mise.toml", ".mise.toml")
-
-
-class Output(NamedTuple):
-    exit_code: int
-    stdout: str
-    stderr: str
-
-
-def read(path: str, limit: int = 1 << 22) -> Optional[str]:
-    """None for what cannot be read, and for a pipe or device, which might never end."""
-    if not os.path.isfile(path):
-        return None
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read(limit))
-    except OSError:
-        return None
 
 
 def within(path: str, folder: str) -> bool:
@@ -56,7 +38,7 @@ class Place:
         self.env.setdefault("PATH", os.defpath)
         self._checkout = checkout
         self._trusted = trusted
-        self._children: Set[int] = set()
+        self._programs: List[Program] = []
 
     def resolve(self, path: str) -> str:
         """Steps start in the source, so relative paths lead there."""
@@ -79,13 +61,13 @@ class Place:
             path = os.path.dirname(path)
         return False
 
-    def _is_steered(self, program: str) -> bool:
+    def _is_pinned_shim(self, program: str) -> bool:
         pinned = any(os.path.exists(self.resolve(name)) for name in VERSION_FILES)
         return pinned and "/shims/" in program
 
     def must_wait(self, program: str) -> bool:
-        """Whether the checkout supplies or chooses the program, which then waits for a run."""
-        return self.off_limits(program) or bool(self._checkout and self._is_steered(program))
+        """Whether the checkout supplies or chooses the program. Only a build may then run it."""
+        return self.off_limits(program) or bool(self._checkout and self._is_pinned_shim(program))
 
     def which(self, name: str, runnable: bool = False) -> Optional[str]:
         """The program that a step would get, or with `runnable` the first that we may run."""
@@ -97,40 +79,26 @@ class Place:
                 return path
         return None
 
-    def run(self, argv: List[str], variables: Optional[Dict[str, str]] = None) -> Output:
-        """Run from `/`, where no wrapper finds a project's files. Exit code 127 is not started."""
+    def run(self, argv: List[str], variables: Optional[Dict[str, str]] = None) -> ProgramResult:
+        """Run from `/`, so that no wrapper script finds the project's files."""
         program = self.which(argv[0], runnable=True)
         if program is None:
-            return Output(127, "", argv[0] + ": not found")
-        cwd = self.source if self._is_steered(program) and not self._checkout else "/"
+            return ProgramResult(NOT_FOUND, "", argv[0] + ": not found")
+        cwd = self.source if self._is_pinned_shim(program) and not self._checkout else "/"
         env = dict(self.env, LC_ALL="C", PWD=cwd, **(variables or {}))
         for name in SEARCH_PATHS:
             if env.get(name):
                 env[name] = ":".join(f for f in self.folders(name) if not self.off_limits(f))
-        try:
-            child = subprocess.Popen(
-                [program, *argv[1:]],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=cwd,
-                env=env,
-                start_new_session=True,
-            )
-        except OSError as error:
-            return Output(127, "", f"{program}: {error.strerror}")
-        self._children.add(child.pid)
-        stdout, stderr = child.communicate()
-        self._children.discard(child.pid)
-        return Output(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+        started = Program([program, *argv[1:]], cwd=cwd, env=env)
+        self._programs.append(started)
+        return started.finish()
 
     def end_children(self) -> None:
-        for pid in list(self._children):
-            with contextlib.suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
+        for program in self._programs:
+            program.kill()
 
 
-def complaint(output: Output) -> str:
+def failure_reason(output: ProgramResult) -> str:
     """The line that best tells why a program failed."""
     lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
     telling = [line for line in lines if re.search("(?i)error|fatal|not found", line)] or lines

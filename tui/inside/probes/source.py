@@ -1,4 +1,4 @@
-"""The checkout, read and never run."""
+"""Facts about the checkout. None of its code is run."""
 
 import collections
 import os
@@ -6,7 +6,9 @@ import re
 import time
 from typing import Dict, List, Optional, Sequence, Set, Tuple
 
-from .place import Facts, Output, Place, complaint, read
+from ..linux.files import read_text
+from ..linux.programs import ProgramResult
+from .place import Facts, Place, failure_reason
 
 SCRIPT_SUFFIXES = (".sh", ".bash")
 SCRIPT_NAMES = ("configure", "bootstrap", "config.guess", "config.sub")
@@ -14,7 +16,7 @@ SCRIPT_NAMES = ("configure", "bootstrap", "config.guess", "config.sub")
 SEARCH_SECONDS = 0.6
 
 
-def _git(place: Place, folder: str, *arguments: str) -> Output:
+def _git(place: Place, folder: str, *arguments: str) -> ProgramResult:
     """For commands that run no hook or filter. Reading the index would start an fsmonitor."""
     return place.run(
         ["git", "-c", "core.fsmonitor=", "-C", folder, *arguments],
@@ -23,13 +25,13 @@ def _git(place: Place, folder: str, *arguments: str) -> Output:
 
 
 def _declared(folder: str) -> List[str]:
-    text = read(os.path.join(folder, ".gitmodules")) or ""
+    text = read_text(os.path.join(folder, ".gitmodules"))
     paths = [p.strip().strip('"') for p in re.findall(r"(?mi)^\s*path\s*=(.+)$", text)]
     return [os.path.normpath(p) for p in paths if not os.path.isabs(p) and ".." not in p.split("/")]
 
 
 def _recorded(place: Place, folder: str, paths: List[str]) -> Optional[Dict[str, str]]:
-    """The commit that the index holds for each submodule, where git will tell."""
+    """The commit that the index holds for each submodule, if git can be asked."""
     if not os.path.exists(os.path.join(folder, ".git")):
         return None
     output = _git(place, folder, "--literal-pathspecs", "ls-files", "-z", "--stage", "--", *paths)
@@ -39,8 +41,8 @@ def _recorded(place: Place, folder: str, paths: List[str]) -> Optional[Dict[str,
 
 def _detached_head(folder: str) -> Optional[str]:
     """None on a branch, where the user has chosen what to build."""
-    link = re.match(r"gitdir: (.+)", read(os.path.join(folder, ".git")) or "")
-    head = read(os.path.join(folder, link.group(1) if link else ".git", "HEAD")) or ""
+    link = re.match(r"gitdir: (.+)", read_text(os.path.join(folder, ".git")))
+    head = read_text(os.path.join(folder, link.group(1) if link else ".git", "HEAD")) or ""
     return head.strip() if re.fullmatch(r"[0-9a-f]{40,64}\s*", head) else None
 
 
@@ -117,12 +119,12 @@ def ownership(place: Place) -> Facts:
         if re.search("dubious ownership|unsafe repository", output.stderr):
             return {"refused": folder, "owner": os.stat(folder).st_uid, "user": os.geteuid()}
         if output.exit_code:
-            return {"error": complaint(output)}
+            return {"error": failure_reason(output)}
     return {}
 
 
 def _has_crlf(path: str) -> bool:
-    return (read(path, 4096) or "").partition("\n")[0].endswith("\r")
+    return read_text(path, 4096).partition("\n")[0].endswith("\r")
 
 
 def _entries(folder: str) -> Tuple[List[str], List[str]]:

@@ -1,19 +1,16 @@
 """Raw readings of memory and GPUs, taken on this machine or in a pod."""
 
-import contextlib
 import glob
 import os
 import re
-import signal
 import subprocess
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
+from ..calls import printable
 from ..governor.budget import Budget
 from ..linux import cgroups, procfs
-
-NOT_FOUND = 127
-TIMED_OUT = 124
+from ..linux.programs import NOT_FOUND, Program
 
 _AVERAGE = re.compile(rb"^(?:some|full) avg10=([\d.]+)", re.MULTILINE)
 # Most of a report's size.
@@ -30,13 +27,8 @@ class MemoryProbe:
 
     def _pressure(self, limit: int) -> Optional[List[float]]:
         """Of the group that sets the limit, where it has its own, else of the machine."""
-        paths = [
-            folder + "/memory.pressure"
-            for folder in self._groups
-            if limit
-            in cgroups.numbers(folder, "memory.max") + cgroups.numbers(folder, "memory.high")
-        ]
-        for path in [*paths, self._proc + "/pressure/memory"]:
+        groups = [folder for folder in self._groups if limit in cgroups.memory_limits(folder)]
+        for path in [*(g + "/memory.pressure" for g in groups), self._proc + "/pressure/memory"]:
             averages = _AVERAGE.findall(procfs.read(path))
             if len(averages) == 2:
                 return [float(average) for average in averages]
@@ -45,18 +37,15 @@ class MemoryProbe:
     def read(self) -> Dict[str, Any]:
         tightest = self._budget.read(time.monotonic(), 0, None)
         meminfo = procfs.read(self._proc + "/meminfo")
-        total, swap, swap_free = (
-            (procfs.field(meminfo, label) or 0) << 10
-            for label in (b"MemTotal:", b"SwapTotal:", b"SwapFree:")
-        )
+        swap = procfs.meminfo_bytes(meminfo, b"SwapTotal:")
         return {
             "host": os.uname().nodename,
-            "total": total,
+            "total": procfs.meminfo_bytes(meminfo, b"MemTotal:"),
             "limit": tightest.limit,
             "available": tightest.available,
             "in_cgroup": tightest.contained,
             "swap_total": swap,
-            "swap_used": swap - swap_free,
+            "swap_used": swap - procfs.meminfo_bytes(meminfo, b"SwapFree:"),
             "pressure": self._pressure(tightest.limit),
         }
 
@@ -66,39 +55,17 @@ def read_memory() -> Dict[str, Any]:
 
 
 def _ask_smi(choices: List[List[str]], timeout_s: float) -> List[Tuple[int, str]]:
-    children = [
-        subprocess.Popen(
-            ["nvidia-smi", "-q", "-x", *choice],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        for choice in choices
-    ]
+    programs = [Program(["nvidia-smi", "-q", "-x", *c], stderr=subprocess.STDOUT) for c in choices]
     deadline = time.monotonic() + timeout_s
-    answers = []
-    for child in children:
-        try:
-            # Those behind one that hung have only to be drained.
-            output = child.communicate(timeout=max(1, deadline - time.monotonic()))[0]
-            answers.append(
-                (child.returncode, _CLOCK_TABLE.sub("", output.decode(errors="replace")))
-            )
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(OSError):
-                os.killpg(child.pid, signal.SIGKILL)
-            answers.append((TIMED_OUT, ""))
-    return answers
+    # After one has hung, the others still get a second to hand over their output.
+    results = [program.finish(max(1, deadline - time.monotonic())) for program in programs]
+    return [(done.exit_code, _CLOCK_TABLE.sub("", printable(done.stdout))) for done in results]
 
 
 def read_smi(known_gpus: int, timeout_s: float) -> List[Tuple[int, str]]:
     """Exit status and output for all GPUs. If that fails, those for each GPU alone follow."""
-    try:
-        answers = _ask_smi([[]], timeout_s)
-        if answers[0][0]:
-            count = known_gpus or len(glob.glob("/dev/nvidia[0-9]*"))
-            answers += _ask_smi([["-i", str(index)] for index in range(count)], timeout_s)
-    except OSError:
-        return [(NOT_FOUND, "")]
+    answers = _ask_smi([[]], timeout_s)
+    if answers[0][0] not in (0, NOT_FOUND):
+        count = known_gpus or len(glob.glob("/dev/nvidia[0-9]*"))
+        answers += _ask_smi([["-i", str(index)] for index in range(count)], timeout_s)
     return answers

@@ -5,13 +5,14 @@ import os
 import re
 from typing import List, Optional
 
+from ..linux.files import read_text
 from .libraries import DEFAULT_TOOLKIT, HOME_VARIABLES, first_file
-from .place import Facts, Place, complaint, read
+from .place import Facts, Place, failure_reason
 
 
 def _newest_gcc(folders: List[str]) -> Optional[int]:
     header = first_file(os.path.join(folder, "crt/host_config.h") for folder in folders)
-    bound = re.search(r"#\s*if\s+__GNUC__\s*>\s*(\d+)", read(header or "") or "")
+    bound = re.search(r"#\s*if\s+__GNUC__\s*>\s*(\d+)", read_text(header or ""))
     return int(bound.group(1)) if bound else None
 
 
@@ -21,7 +22,7 @@ def _nvcc(place: Place, path: str, closely: bool) -> Facts:
     output = place.run([path, "--version"])
     version = re.search(r"release [\d.]+, V(\d+(?:\.\d+)+)", output.stdout)
     if not version:
-        return {"path": path, "error": complaint(output)}
+        return {"path": path, "error": failure_reason(output)}
     facts: Facts = {"path": path, "version": version.group(1)}
     if closely:
         # nvcc is often reached through a wrapper script, so ask it where it lives.
@@ -35,7 +36,7 @@ def _nvcc(place: Place, path: str, closely: bool) -> Facts:
 
 
 def toolkit(place: Place, root: str = "/", by_home: bool = False) -> Facts:
-    """With `by_home`, the recipe takes all from CUDA_HOME, and the nvcc on PATH does not count."""
+    """With `by_home`, the recipe uses only CUDA_HOME, and the nvcc on PATH does not count."""
     variable = next((name for name in HOME_VARIABLES if place.env.get(name)), None)
     home = place.resolve(place.env[variable]) if variable else None
     on_path = place.which("nvcc")
@@ -84,7 +85,7 @@ def host_compiler(place: Place) -> Facts:
     output = place.run([path, "-dM", "-E", "-x", "c++", os.devnull])
     macros = dict(re.findall(r"#define (\w+) (\d+)\n", output.stdout))
     if "__GNUC__" not in macros:
-        return dict(facts, error=complaint(output))
+        return dict(facts, error=failure_reason(output))
     clang = "__clang_major__" in macros
     parts = ("__clang_major__", "__clang_minor__") if clang else ("__GNUC__", "__GNUC_MINOR__")
     return dict(facts, clang=clang, version=".".join(macros[part] for part in parts))

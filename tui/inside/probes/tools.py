@@ -1,14 +1,14 @@
 """Build tools and Python."""
 
 import json
-import mmap
 import os
 import re
 from typing import List, Optional
 
-from .place import Facts, Place, complaint, read, within
+from ..linux.files import read_text, search
+from .place import Facts, Place, failure_reason, within
 
-# Runs in the build's Python, of any age. It imports none of the modules that it looks for.
+# Runs in the build's Python, of any version. It imports none of the modules that it looks for.
 _PYTHON_QUERY = """
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
@@ -42,21 +42,14 @@ print("\\n" + json.dumps({
 """
 
 
-def _contains(path: str, marker: bytes) -> bool:
-    try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            return content.find(marker, 0, 1 << 24) >= 0
-    except (OSError, ValueError):
-        return False
-
-
 def _bazel(place: Place, path: str) -> Facts:
     """Bazelisk is never run: it would download a Bazel, or start the checkout's tools/bazel."""
     import zipfile
 
-    pinned = (read(place.resolve(".bazelversion"), 200) or "").strip().partition("\n")[0].strip()
+    pinned = read_text(place.resolve(".bazelversion"), 200).strip().partition("\n")[0].strip()
     facts: Facts = {"path": path, "pinned": pinned or None}
-    if "bazelisk" in os.path.basename(os.path.realpath(path)) or _contains(path, b"BAZELISK_HOME"):
+    has_marker = search(path, re.compile(b"BAZELISK_HOME"), 1 << 24) is not None
+    if "bazelisk" in os.path.basename(os.path.realpath(path)) or has_marker:
         chosen = place.env.get("USE_BAZEL_VERSION") or pinned
         return dict(facts, launcher="bazelisk", version=_version_in(chosen), pinned=None)
     # Old Bazels have no --version, but each is also an archive that holds its label. The
@@ -80,7 +73,7 @@ def _version_in(text: str) -> Optional[str]:
 def _ask(place: Place, path: str) -> Facts:
     output = place.run([path, "--version"])
     if output.exit_code:
-        return {"error": complaint(output)}
+        return {"error": failure_reason(output)}
     return {"version": _version_in(output.stdout) or _version_in(output.stderr)}
 
 
@@ -105,5 +98,5 @@ def python(place: Place, name: str, modules: List[str], prefer_venv: bool) -> Fa
         return dict(facts, deferred=True)
     output = place.run([path, "-B", "-c", _PYTHON_QUERY, *modules])
     if output.exit_code or not output.stdout.rstrip().endswith("}"):
-        return dict(facts, error=complaint(output))
+        return dict(facts, error=failure_reason(output))
     return dict(facts, **json.loads(output.stdout.splitlines()[-1]))

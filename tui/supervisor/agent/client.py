@@ -1,4 +1,4 @@
-"""The supervisor's side of the agent."""
+"""Runs steps through the agent, and passes on its output, notices and status."""
 
 import contextlib
 import posixpath
@@ -31,7 +31,7 @@ _ENDED_STATES = ("gone", "exited", "stopped", "dead", "failed", "oomkilled", "ev
 
 
 class AgentClient:
-    """`on_governing` is called from the link's own thread, and `on_notice` from the caller's."""
+    """`on_governing` is called from the connection's thread, and `on_notice` from the caller's."""
 
     def __init__(
         self,
@@ -47,94 +47,94 @@ class AgentClient:
         self._on_notice = on_notice
         self._history = History(runtime.plan.source)
         self._history_saved_at = time.monotonic()
-        self._masker = secrets.masker()
-        self._installation: AgentDeployment | None = None
-        self._line = AgentConnection(
+        self._deployment: AgentDeployment | None = None
+        self._connection = AgentConnection(
             self._connect, self._is_gone, runtime.grace_s, self._receive, self._end
         )
-        # None marks the end of the line.
+        # None marks the end of the connection.
         self._frames: queue.SimpleQueue[wire.Frame | None] = queue.SimpleQueue()
         self._linked = threading.Event()
         self._ended = threading.Event()
         self._why_lost: str | None = None
         self._lock = threading.RLock()
         self._step_id = 0
-        self._has_told_history = False
+        self._has_sent_history = False
         self._stopped = False
         self.control(Controls())
 
     def start(self) -> None:
         """Clear away what an earlier attempt left, and start the agent."""
         self._history.load()
-        installation = AgentDeployment(self._runtime, self._run_path)
-        swept = installation.start()
-        self._installation = installation
-        self._line.open()
+        deployment = AgentDeployment(self._runtime, self._run_path)
+        swept = deployment.start()
+        self._deployment = deployment
+        self._connection.open()
         if swept["processes"]:
             self._on_notice(Notice(f"Ended {swept['processes']} left-over process(es)."))
         if swept["targets"]:
             self._on_notice(Notice(f"Removed {swept['targets']} half-written file(s)."))
         self._linked.wait()
         if self._ended.is_set():
-            raise self._lost()
+            raise self._lost_error()
 
     def control(self, controls: Controls) -> None:
-        self._line.want({"type": "controls", "controls": msgspec.structs.asdict(controls)})
+        self._connection.set_desired(
+            {"type": "controls", "controls": msgspec.structs.asdict(controls)}
+        )
 
     def stop(self) -> None:
         """End the present step. Any later step ends before it starts."""
         with self._lock:
             self._stopped = True
-            self._line.grace_s = min(self._line.grace_s, _GRACE_WHEN_LEAVING_S)
-            self._line.want({"type": "stop", "id": self._step_id})
+            self._connection.grace_s = min(self._connection.grace_s, _GRACE_WHEN_LEAVING_S)
+            self._connection.set_desired({"type": "stop", "id": self._step_id})
 
     def run_step(
         self, step: Step, env: Mapping[str, str], on_output: Callable[[bytes], None]
     ) -> StepResult:
         """Run to the end, with `env` added to the agent's own variables."""
         secrets.register(env, secrets.typed_secrets([step.argv], env.values()))
-        self._masker = secrets.masker()
         with self._lock:
             if self._stopped:
                 return StepResult(exit_code=143)
             self._step_id += 1
-            self._line.withdraw("stop")
-            self._line.want(self._order(step, env))
+            self._connection.withdraw("stop")
+            self._connection.set_desired(self._step_message(step, env))
         try:
             return self._follow(step, on_output)
         except BaseException:
-            self._line.want({"type": "stop", "id": self._step_id})
+            self._connection.set_desired({"type": "stop", "id": self._step_id})
             raise
         finally:
-            self._line.withdraw("step")
+            self._connection.withdraw("step")
             self._history.save()
 
     def close(self) -> None:
         """End the agent and whatever it runs. Safe to repeat, and never raises."""
-        installation = self._installation
-        if installation is None:
+        deployment = self._deployment
+        if deployment is None:
             return
-        self._line.grace_s = min(self._line.grace_s, _GRACE_WHEN_LEAVING_S)
-        self._line.want({"type": "close"})
-        is_clean = self._ends_as_told() and self._why_lost is None
-        self._line.drop()
-        self._installation = None
+        self._connection.grace_s = min(self._connection.grace_s, _GRACE_WHEN_LEAVING_S)
+        self._connection.set_desired({"type": "close"})
+        is_clean = self._wait_for_end() and self._why_lost is None
+        self._connection.drop()
+        self._deployment = None
         if not is_clean:
             with contextlib.suppress(StokerError, OSError):
-                installation.sweep()
+                deployment.sweep()
 
-    def _ends_as_told(self) -> bool:
-        """An agent that has fallen silent is frozen, or its engine is, and is not waited for."""
+    def _wait_for_end(self) -> bool:
+        """Wait for the agent to end. If it is silent, it or its engine is frozen, so give up."""
         deadline = time.monotonic() + _CLOSE_WAIT_S
         while not self._ended.wait(0.1):
-            if time.monotonic() > deadline or self._line.silent_s > _GRACE_WHEN_LEAVING_S:
+            if time.monotonic() > deadline or self._connection.silent_s > _GRACE_WHEN_LEAVING_S:
                 return False
         return True
 
-    def _order(self, step: Step, env: Mapping[str, str]) -> wire.Message:
+    def _step_message(self, step: Step, env: Mapping[str, str]) -> wire.Message:
         placement = self._runtime.placement
-        tell_history = step.governed and not self._has_told_history
-        self._has_told_history |= tell_history
+        send_history = step.governed and not self._has_sent_history
+        self._has_sent_history |= send_history
         return {
             "type": "step",
             "id": self._step_id,
@@ -147,15 +147,15 @@ class AgentClient:
             "governed": step.governed,
             "repeatable": step.repeatable,
             "private_tmpdir": step.private_tmpdir,
-            # Training ranks wait for each other, and have a deadline.
-            "modest": step.stage != "smoke",
-            "history": self._history.targets if tell_history else [],
+            # Training ranks keep their priority, since they have a deadline.
+            "low_priority": step.stage != "smoke",
+            "history": self._history.targets if send_history else [],
             "last_work_s": self._history.work_s(self._clean(step.title)),
         }
 
     def _follow(self, step: Step, on_output: Callable[[bytes], None]) -> StepResult:
         while frame := self._frames.get():
-            self._line.acknowledge(frame)
+            self._connection.acknowledge(frame)
             if frame.kind == wire.OUTPUT:
                 on_output(frame.payload)
                 continue
@@ -170,7 +170,7 @@ class AgentClient:
                     self._history.record_work(self._clean(step.title), message["work_s"])
                 return result
         self._frames.put(None)
-        raise self._lost()
+        raise self._lost_error()
 
     def _learn(self, targets: list[list[Any]]) -> None:
         self._history.learn(map(tuple, targets))
@@ -179,17 +179,14 @@ class AgentClient:
             self._history.save()
 
     def _clean(self, value: Any) -> Any:
-        """A job may be named after its command line, which can hold anything."""
-        if isinstance(value, str):
-            return self._masker.text(strip_controls(value)).replace("\n", " ")
-        if isinstance(value, dict):
-            return {key: self._clean(item) for key, item in value.items()}
-        return [self._clean(item) for item in value] if isinstance(value, list) else value
+        """A job may be named after its command line, and its name is stored in the history."""
+        mask = secrets.masker().text
+        return secrets.map_strings(value, lambda s: mask(strip_controls(s)).replace("\n", " "))
 
     def _connect(self) -> Channel:
-        if self._installation is None:
+        if self._deployment is None:
             raise OSError("the link is closed")
-        return self._installation.connect()
+        return self._deployment.connect()
 
     def _is_gone(self) -> str:
         state = self._runtime.state()
@@ -211,12 +208,12 @@ class AgentClient:
         self._linked.set()
         self._frames.put(None)
 
-    def _lost(self) -> StokerError:
-        last_words = ""
+    def _lost_error(self) -> StokerError:
+        crash_output = ""
         with contextlib.suppress(StokerError, OSError):
-            last_words = self._installation.last_words() if self._installation else ""
+            crash_output = self._deployment.crash_output() if self._deployment else ""
         return StokerError(
             f"Stoker lost its agent: {self._why_lost or 'it was told to end'}."
-            + (f" It said: {self._clean(last_words)}" if last_words else ""),
-            "`stoker retry` goes on from this stage, and keeps finished work.",
+            + (f" It said: {self._clean(crash_output)}" if crash_output else ""),
+            "`stoker retry` continues from this stage, and keeps finished work.",
         )

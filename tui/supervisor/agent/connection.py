@@ -1,4 +1,4 @@
-"""A line to the agent that survives the loss of any one exec."""
+"""A connection to the agent. When the exec that carries it breaks, it starts another."""
 
 import contextlib
 import threading
@@ -10,7 +10,7 @@ from tui.inside.agent import wire
 from tui.runtimes.execution import Channel
 
 _HEARTBEAT_S = 1.0
-# The agent speaks at least once a second.
+# The agent sends a frame at least once a second.
 _SILENCE_S = 45.0
 _LONGEST_RETRY_DELAY_S = 5.0
 # Well below what the agent keeps unacknowledged before it makes the build wait.
@@ -18,9 +18,9 @@ _ACKNOWLEDGE_AT_BYTES = 256 << 10
 
 
 class AgentConnection:
-    """Delivers each numbered frame once and in order, and keeps the agent told of what is wanted.
+    """Delivers each numbered frame once and in order, and keeps the agent's orders up to date.
 
-    `on_frame` and `on_end` are called from the line's own thread. `on_end` is called once, with
+    `on_frame` and `on_end` are called from the connection's thread. `on_end` is called once, with
     why the agent cannot be reached, or with None after it closed.
     """
 
@@ -38,47 +38,47 @@ class AgentConnection:
         self._on_frame = on_frame
         self._on_end = on_end
         self._changed = threading.Condition()
-        self._wanted: dict[str, bytes] = {}
+        self._desired: dict[str, bytes] = {}
         self._unsent: set[str] = set()
         self._channel: Channel | None = None
         self._received = 0
-        self._heard_at = time.monotonic()
+        self._received_at = time.monotonic()
         self._dropped = threading.Event()
         self._unacknowledged_bytes = 0
-        self.want({"type": "acknowledge", "number": 0})
+        self.set_desired({"type": "acknowledge", "number": 0})
 
     @property
     def silent_s(self) -> float:
-        return time.monotonic() - self._heard_at
+        return time.monotonic() - self._received_at
 
     def open(self) -> None:
-        threading.Thread(target=self._keep_open, name="agent-line", daemon=True).start()
+        threading.Thread(target=self._keep_open, name="agent-in", daemon=True).start()
 
-    def want(self, message: wire.Message) -> None:
+    def set_desired(self, message: wire.Message) -> None:
         """Send it in place of the last of its type, and again on every new exec. Never blocks."""
         encoded = wire.encode(message)
         with self._changed:
-            self._wanted[message["type"]] = encoded
+            self._desired[message["type"]] = encoded
             self._unsent.add(message["type"])
             self._changed.notify_all()
 
     def withdraw(self, kind: str) -> None:
         with self._changed:
-            self._wanted.pop(kind, None)
+            self._desired.pop(kind, None)
 
     def acknowledge(self, frame: wire.Frame) -> None:
-        """A trickle is left to the next heartbeat, since each message wakes three processes."""
+        """Small amounts wait for the next heartbeat, since each message wakes three processes."""
         message = {"type": "acknowledge", "number": frame.number}
         self._unacknowledged_bytes += len(frame.payload)
         if self._unacknowledged_bytes >= _ACKNOWLEDGE_AT_BYTES:
             self._unacknowledged_bytes = 0
-            self.want(message)
+            self.set_desired(message)
         else:
             with self._changed:
-                self._wanted["acknowledge"] = wire.encode(message)
+                self._desired["acknowledge"] = wire.encode(message)
 
     def drop(self) -> None:
-        """For good."""
+        """Close the connection, and do not open it again."""
         self._dropped.set()
         if channel := self._channel:
             channel.close()
@@ -95,11 +95,11 @@ class AgentConnection:
         while not self._dropped.is_set():
             why, tried_at = "its link broke", time.monotonic()
             try:
-                if farewell := self._listen(self._connect()):
-                    return None if farewell == "closed" else "it has died"
+                if close_reason := self._read_loop(self._connect()):
+                    return None if close_reason == "closed" else "it has died"
             except (StokerError, OSError, wire.GarbledError) as error:
                 why = error.cause if isinstance(error, StokerError) else str(error)
-            if self._heard_at > tried_at:
+            if self._received_at > tried_at:
                 delay_s, broken_at = 0.05, time.monotonic()
                 continue
             if gone := self._is_gone():
@@ -110,16 +110,18 @@ class AgentConnection:
             delay_s = min(2 * delay_s, _LONGEST_RETRY_DELAY_S, self.grace_s / 5)
         return "its link was dropped"
 
-    def _listen(self, channel: Channel) -> str | None:
-        """Returns the agent's farewell, or None when the exec breaks."""
+    def _read_loop(self, channel: Channel) -> str | None:
+        """Returns "closed" or "gone" if the agent has ended, or None if the exec broke."""
         with self._changed:
-            self._channel, self._unsent = channel, set(self._wanted)
-        threading.Thread(target=self._speak, args=(channel,), name="agent-out", daemon=True).start()
+            self._channel, self._unsent = channel, set(self._desired)
+        threading.Thread(
+            target=self._write_loop, args=(channel,), name="agent-out", daemon=True
+        ).start()
         decoder = wire.Decoder()
         try:
             while not self._dropped.is_set() and (data := channel.read()):
                 for frame in decoder.feed(data):
-                    self._heard_at = time.monotonic()
+                    self._received_at = time.monotonic()
                     if not frame.number and (kind := frame.message()["type"]) in ("closed", "gone"):
                         return str(kind)
                     if not frame.number or frame.number > self._received:
@@ -132,10 +134,10 @@ class AgentConnection:
                 self._changed.notify_all()
             channel.close()
 
-    def _speak(self, channel: Channel) -> None:
+    def _write_loop(self, channel: Channel) -> None:
         opened_at = time.monotonic()
         with contextlib.suppress(OSError, ValueError):
-            while time.monotonic() - max(self._heard_at, opened_at) < _SILENCE_S:
+            while time.monotonic() - max(self._received_at, opened_at) < _SILENCE_S:
                 with self._changed:
                     self._changed.wait_for(
                         lambda: self._unsent or self._channel is not channel, _HEARTBEAT_S
@@ -143,6 +145,6 @@ class AgentConnection:
                     if self._channel is not channel:
                         return
                     kinds, self._unsent = self._unsent or {"acknowledge"}, set()
-                    data = b"".join(sent for kind, sent in self._wanted.items() if kind in kinds)
+                    data = b"".join(sent for kind, sent in self._desired.items() if kind in kinds)
                 channel.write(data)
             channel.close()

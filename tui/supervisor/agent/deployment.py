@@ -53,7 +53,7 @@ class AgentDeployment:
     def connect(self) -> Channel:
         return self._runtime.connect(self._runtime.inside_argv("agent.relay", self._folder))
 
-    def last_words(self) -> str:
+    def crash_output(self) -> str:
         """The end of the agent's own error output, if it crashed."""
         log = posixpath.join(self._folder, "log")
         done = self._runtime.run(["tail", "-n", "3", log], timeout_s=10, as_root=True)

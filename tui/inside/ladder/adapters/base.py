@@ -15,11 +15,11 @@ INPUTS = 4
 HIDDEN = 8
 BATCH = 64
 LEARNING_RATE = 0.1
-# The conductor has the deadlines. A framework's own would go off while a run is paused.
-PATIENCE_S = 7 * 24 * 3600
+# The coordinator has the deadlines. A framework's own would expire while a run is paused.
+TIMEOUT_S = 7 * 24 * 3600
 
 
-class Command(NamedTuple):
+class LaunchCommand(NamedTuple):
     argv: List[str]
     env: Dict[str, str]
 
@@ -46,12 +46,6 @@ def initial_weights() -> Tuple[Matrix, Matrix]:
     return matrix(INPUTS, HIDDEN), matrix(HIDDEN, 1)
 
 
-def format_nccl_version(code: int) -> str:
-    """NCCL widened the code's minor part after 2.8."""
-    major, rest = divmod(code, 10000 if code >= 20900 else 1000)
-    return f"NCCL {major}.{rest // 100}.{rest % 100}"
-
-
 class Adapter:
     """`launch` and `rank` work without the framework. Everything else follows `load`."""
 
@@ -72,11 +66,11 @@ class Adapter:
     def local_rank(self) -> int:
         return self.rank % self.spec.ranks
 
-    def launch(self) -> List[Command]:
+    def launch(self) -> List[LaunchCommand]:
         """This node's commands: the framework's launcher, or else one for each rank."""
         first = self.spec.node * self.spec.ranks
         return [
-            Command([sys.executable, *role_command("rank")], self.rank_environment(rank))
+            LaunchCommand([sys.executable, *role_command("rank")], self.rank_environment(rank))
             for rank in range(first, first + self.spec.ranks)
         ]
 
@@ -98,7 +92,7 @@ class Adapter:
         return self.describe()
 
     def subject(self) -> str:
-        """What the rungs after the import put to the test."""
+        """The name of what the rungs after the import test."""
         return self.describe()
 
     def remark(self) -> str:
@@ -127,7 +121,7 @@ class Adapter:
         raise NotImplementedError
 
     def compute(self, index: int, a: Matrix, b: Matrix) -> Tuple[Result, List[float]]:
-        """What a device makes of two matrices, and what it should have."""
+        """A device's result for two matrices, and the expected result."""
         product = [sum(row[k] * b[k][j] for k in range(len(b))) for row in a for j in range(len(b))]
         return self.multiply(index, a, b), product
 
@@ -146,7 +140,7 @@ class Adapter:
         raise NotImplementedError
 
     def join(self) -> str:
-        """Meet the other ranks. Returns the name of the backend in use."""
+        """Connect to the other ranks. Returns the name of the backend in use."""
         raise NotImplementedError
 
     def all_reduce(self, values: List[float]) -> Result:

@@ -21,20 +21,19 @@ class DeepRec(TensorFlow):
 
     def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
         tf = self._v1
-        with self._placed_on(index):
-            # Constants would be multiplied on the CPU, before the graph runs.
-            left = tf.placeholder(tf.float32, [len(a), len(b)])
-            product = tf.matmul(left, tf.constant(b))
-        with tf.Session(config=self._config) as session:
-            return self._fetch(session, product, {left: a})
+        return self._compute(index, a, [len(a), len(b)], lambda a: tf.matmul(a, tf.constant(b)))
 
     def convolve(self, index: int, sample: Convolution) -> Result:
+        return self._compute(index, sample.image, [None] * 4, lambda x: self._conv2d(x, sample))
+
+    def _compute(self, index: int, value: Any, shape: Any, work: Callable[[Any], Any]) -> Result:
+        """The value is fed, since work on a constant would be done on the CPU beforehand."""
         tf = self._v1
         with self._placed_on(index):
-            image = tf.placeholder(tf.float32, [None] * 4)
-            result = self._conv2d(image, sample)
+            given = tf.placeholder(tf.float32, shape)
+            result = work(given)
         with tf.Session(config=self._config) as session:
-            return self._fetch(session, result, {image: sample.image})
+            return self._fetch(session, result, {given: value})
 
     def join(self) -> str:
         tf = self._v1

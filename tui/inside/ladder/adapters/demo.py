@@ -3,7 +3,7 @@
 import array
 from typing import Callable, List
 
-from .base import HIDDEN, INPUTS, LEARNING_RATE, PATIENCE_S, Adapter, Matrix, Result, Trainer
+from .base import HIDDEN, INPUTS, LEARNING_RATE, TIMEOUT_S, Adapter, Matrix, Result, Trainer
 
 
 def _flat(matrix: Matrix) -> List[float]:
@@ -23,7 +23,7 @@ class Demo(Adapter):
     def join(self) -> str:
         spec = self.spec
         self._group = self.framework.Group(
-            self.rank, spec.world_size, spec.master_port, spec.addresses[0], PATIENCE_S
+            self.rank, spec.world_size, spec.master_port, spec.addresses[0], TIMEOUT_S
         )
         return "tcp"
 

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any, Callable, List, Sequence
 
+from ...text import plural
 from .. import compiled
 from ..protocol import Failure
 from .modules import describe_modules, files_of, modules_to_import
@@ -47,8 +48,7 @@ class TorchExtension(PyTorch):
         return describe_modules(self._modules) if self._modules else ", ".join(self._names)
 
     def _count(self) -> str:
-        count = len(self._compiled)
-        return f"{count} compiled module" + "s" * (count != 1)
+        return plural(len(self._compiled), "compiled module")
 
 
 class FlashAttention(TorchExtension):

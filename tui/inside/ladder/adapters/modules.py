@@ -1,4 +1,4 @@
-"""A wheel that is no framework only has to import."""
+"""The test of a wheel that is not a framework: its modules must import."""
 
 import importlib
 import re

@@ -5,8 +5,8 @@ import socket
 import time
 from typing import Callable, List, Tuple
 
-from ..native import UNIQUE_ID_BYTES, Cuda, NcclLibrary
-from .base import INPUTS, LEARNING_RATE, Adapter, Matrix, Result, Trainer, format_nccl_version
+from ..native import UNIQUE_ID_BYTES, Cuda, NcclLibrary, format_nccl_version
+from .base import INPUTS, LEARNING_RATE, Adapter, Matrix, Result, Trainer
 
 
 class Nccl(Adapter):
@@ -28,10 +28,10 @@ class Nccl(Adapter):
         return True
 
     def gpu_count(self) -> int:
-        return Cuda().device_count()
+        return int(Cuda().get("cuDeviceGetCount"))
 
     def compute(self, index: int, a: Matrix, b: Matrix) -> Tuple[Result, List[float]]:
-        """With no compiler at hand, the driver's own fill is the only kernel to be had."""
+        """There may be no compiler, so the only kernel to run is the driver's own fill."""
         cuda = Cuda()
         cuda.use(index)
         values = [value for row in a for value in row]

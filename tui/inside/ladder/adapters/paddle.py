@@ -1,7 +1,6 @@
 """PaddlePaddle, through `paddle.distributed.launch`: NCCL on GPUs, gloo on the CPU."""
 
 import contextlib
-import ctypes
 import importlib
 import io
 import os
@@ -9,34 +8,23 @@ import re
 import sys
 from typing import Any, Callable, List
 
+from ...text import version_numbers
+from ..native import NcclLibrary, format_nccl_version
 from ..protocol import Failure, role_command
-from ..samples import Convolution
-from .base import (
-    HIDDEN,
-    INPUTS,
-    LEARNING_RATE,
-    PATIENCE_S,
-    Adapter,
-    Command,
-    Matrix,
-    Result,
-    Trainer,
-    format_nccl_version,
-)
+from .base import LEARNING_RATE, TIMEOUT_S, LaunchCommand, Matrix, Result, Trainer
+from .eager import EagerAdapter
 
 
 def _older(version: str, major: int, minor: int) -> bool:
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
     # A build from the develop branch calls itself 0.0.0.
-    return (0, 0) < numbers < (major, minor)
+    return (0, 0) < version_numbers(version)[:2] < (major, minor)
 
 
-class Paddle(Adapter):
+class Paddle(EagerAdapter):
     module_name = "paddle"
     rank_variable = "PADDLE_TRAINER_ID"
-    computation = "a matrix product and a convolution"
 
-    def launch(self) -> List[Command]:
+    def launch(self) -> List[LaunchCommand]:
         spec = self.spec
         own_address = spec.addresses[spec.node]
         options = ["--log_dir", "log", "--nproc_per_node", str(spec.ranks)]
@@ -50,14 +38,14 @@ class Paddle(Adapter):
                 options += ["--nnodes", str(spec.nodes), "--rank", str(spec.node)]
         launcher = [sys.executable, "-m", "paddle.distributed.launch"]
         env = {
-            "PADDLE_PG_TIMEOUT": str(PATIENCE_S * 1000),
-            "FLAGS_stop_check_timeout": str(PATIENCE_S),
+            "PADDLE_PG_TIMEOUT": str(TIMEOUT_S * 1000),
+            "FLAGS_stop_check_timeout": str(TIMEOUT_S),
         }
         if not spec.on_gpu:
             # The launcher takes each item, even an empty one, for a rank's GPU. -1 hides them all.
             hidden = ",".join(["-1"] * spec.ranks)
             env.update(PADDLE_DISTRI_BACKEND="gloo", CUDA_VISIBLE_DEVICES=hidden)
-        return [Command([*launcher, *options, *role_command("rank")], env)]
+        return [LaunchCommand([*launcher, *options, *role_command("rank")], env)]
 
     def load(self) -> None:
         if not self.spec.on_gpu:
@@ -93,29 +81,17 @@ class Paddle(Adapter):
     def gpu_count(self) -> int:
         return int(self._core().get_cuda_device_count())
 
-    def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
-        self._use(index)
-        return self._result(self.framework.matmul(self._tensor(a), self._tensor(b)))
-
-    def convolve(self, index: int, sample: Convolution) -> Result:
-        self._use(index)
-        image, filters = self._tensor(sample.image), self._tensor(sample.filters)
-        conv2d = self.framework.nn.functional.conv2d
-        return self._result(conv2d(image, filters, stride=sample.stride))
-
     def load_nccl(self) -> str:
         core = self._core()
-        # Paddle 2.2 has only the second sign.
-        says_so = getattr(core, "is_compiled_with_nccl", bool)()
-        if not (says_so or hasattr(core, "NCCLParallelContext")):
+        # Paddle 2.2 lacks `is_compiled_with_nccl`.
+        has_nccl = getattr(core, "is_compiled_with_nccl", bool)()
+        if not (has_nccl or hasattr(core, "NCCLParallelContext")):
             raise Failure("no-nccl", f"{self.describe()} is built without NCCL")
         if hasattr(core, "nccl_version"):
             return format_nccl_version(core.nccl_version())
         # Old versions load it by this name, and only when ranks meet.
-        code = ctypes.c_int()
-        library = ctypes.CDLL(os.path.join(os.environ.get("FLAGS_nccl_dir", ""), "libnccl.so"))  # noqa: SIM112
-        library.ncclGetVersion(ctypes.byref(code))
-        return format_nccl_version(code.value)
+        folder = os.environ.get("FLAGS_nccl_dir", "")  # noqa: SIM112
+        return format_nccl_version(NcclLibrary(os.path.join(folder, "libnccl.so")).version())
 
     def join(self) -> str:
         self._distributed = importlib.import_module("paddle.distributed")
@@ -125,11 +101,6 @@ class Paddle(Adapter):
         if hasattr(self._distributed, "get_backend"):
             return str(self._distributed.get_backend()).lower()
         return "nccl" if self.framework.get_device().startswith("gpu") else "gloo"
-
-    def all_reduce(self, values: List[float]) -> Result:
-        tensor = self._tensor(values)
-        self._distributed.all_reduce(tensor)
-        return self._result(tensor)
 
     def reducer(self, count: int) -> Callable[[int], None]:
         tensor = self.framework.zeros([count], "float32")
@@ -145,8 +116,7 @@ class Paddle(Adapter):
     def trainer(self, rows: Matrix, targets: List[float]) -> Trainer:
         paddle, nn = self.framework, self.framework.nn
         paddle.seed(0)
-        layers = nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, 1))
-        model = paddle.DataParallel(layers)
+        model = paddle.DataParallel(self._layers())
         optimizer = paddle.optimizer.SGD(LEARNING_RATE, parameters=model.parameters())
         x, y = self._tensor(rows), self._tensor([[target] for target in targets])
 

@@ -5,28 +5,16 @@ import importlib
 import sys
 from typing import Any, Callable, List
 
-from ..native import NcclLibrary, loaded_nccl
+from ..native import NcclLibrary, format_nccl_version, loaded_nccl
 from ..protocol import Failure, role_command
-from ..samples import Convolution
-from .base import (
-    HIDDEN,
-    INPUTS,
-    LEARNING_RATE,
-    PATIENCE_S,
-    Adapter,
-    Command,
-    Matrix,
-    Result,
-    Trainer,
-    format_nccl_version,
-)
+from .base import LEARNING_RATE, TIMEOUT_S, LaunchCommand, Matrix, Result, Trainer
+from .eager import EagerAdapter
 
 
-class PyTorch(Adapter):
+class PyTorch(EagerAdapter):
     module_name = "torch"
-    computation = "a matrix product and a convolution"
 
-    def launch(self) -> List[Command]:
+    def launch(self) -> List[LaunchCommand]:
         spec = self.spec
         argv = [
             *(sys.executable, "-m", "torch.distributed.run"),
@@ -38,8 +26,8 @@ class PyTorch(Adapter):
             "--max_restarts=0",
             *role_command("rank"),
         ]
-        # That monitor takes a paused run for a hung one.
-        return [Command(argv, {"TORCH_NCCL_ENABLE_MONITORING": "0"})]
+        # That monitor would mistake a paused run for a hung one.
+        return [LaunchCommand(argv, {"TORCH_NCCL_ENABLE_MONITORING": "0"})]
 
     def check_build(self) -> None:
         torch = self.framework
@@ -62,16 +50,6 @@ class PyTorch(Adapter):
         cuda = self.framework.cuda
         return int(cuda.device_count()) if cuda.is_available() else 0
 
-    def multiply(self, index: int, a: Matrix, b: Matrix) -> Result:
-        self._use(index)
-        return self._result(self._tensor(a) @ self._tensor(b))
-
-    def convolve(self, index: int, sample: Convolution) -> Result:
-        self._use(index)
-        image, filters = self._tensor(sample.image), self._tensor(sample.filters)
-        conv2d = self.framework.nn.functional.conv2d
-        return self._result(conv2d(image, filters, stride=sample.stride))
-
     def load_nccl(self) -> str:
         if not importlib.import_module("torch.distributed").is_nccl_available():
             raise Failure("no-nccl", f"{self.describe()} is built without NCCL")
@@ -92,14 +70,10 @@ class PyTorch(Adapter):
         self._use(self.local_rank)
         self._distributed = importlib.import_module("torch.distributed")
         self._distributed.init_process_group(
-            "nccl" if self.spec.on_gpu else "gloo", timeout=datetime.timedelta(seconds=PATIENCE_S)
+            "nccl" if self.spec.on_gpu else "gloo",
+            timeout=datetime.timedelta(seconds=TIMEOUT_S),
         )
         return str(self._distributed.get_backend())
-
-    def all_reduce(self, values: List[float]) -> Result:
-        tensor = self._tensor(values)
-        self._distributed.all_reduce(tensor)
-        return self._result(tensor)
 
     def reducer(self, count: int) -> Callable[[int], None]:
         tensor = self.framework.zeros(count, device=self._device)
@@ -115,9 +89,9 @@ class PyTorch(Adapter):
     def trainer(self, rows: Matrix, targets: List[float]) -> Trainer:
         torch, nn = self.framework, self.framework.nn
         torch.manual_seed(0)
-        layers = nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, 1))
         model = nn.parallel.DistributedDataParallel(
-            layers.to(self._device), device_ids=[self.local_rank] if self.spec.on_gpu else None
+            self._layers().to(self._device),
+            device_ids=[self.local_rank] if self.spec.on_gpu else None,
         )
         optimizer = torch.optim.SGD(model.parameters(), lr=LEARNING_RATE)
         x, y = self._tensor(rows), self._tensor([[target] for target in targets])

@@ -1,7 +1,6 @@
-"""Where the nodes' conductors meet: to learn each other's addresses, and to start and end together.
+"""The nodes learn each other's addresses here, and wait for each other at the start and end.
 
-Pods start minutes apart, and that must not count against a rung's deadline. A single node meets
-only itself.
+Pods start minutes apart, and that must not count against a rung's deadline.
 """
 
 import contextlib
@@ -14,11 +13,11 @@ from .processes import Deadline
 from .protocol import Spec
 
 _SOCKET_TIMEOUT_S = 5
-# Ending our ranks makes the other nodes' fail, so that waits until they have had their say.
+# Ending our ranks makes the other nodes' fail, so they first get this long to report.
 _LINGER_S = 5
 
 
-class MeetingError(Exception):
+class RendezvousError(Exception):
     def __init__(self, detail: str, nodes: List[int]) -> None:
         super().__init__(detail)
         self.nodes = nodes
@@ -45,29 +44,26 @@ def _receive(link: socket.socket) -> Any:
         return json.loads(file.readline(1 << 20))
 
 
-class Meeting:
+class Rendezvous:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._links: Dict[int, socket.socket] = {}
         self._deadline = Deadline(spec.gpu_wait_s + spec.deadline_s)
 
-    def __enter__(self) -> "Meeting":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         for link in self._links.values():
             link.close()
 
-    def settle(self) -> Spec:
-        """The spec with every node's address and free ports."""
+    def join(self) -> Spec:
+        """Wait for all nodes. Returns the spec with their addresses and free ports."""
         ports = _free_ports(self._spec.ranks + 1)
         if self._spec.nodes == 1:
             return self._spec._replace(ports=[ports])
-        host, _, port = self._spec.meeting.rpartition(":")
+        host, _, port = self._spec.rendezvous.rpartition(":")
         if self._spec.node == 0:
-            addresses, all_ports = self._host(int(port), ports)
+            addresses, all_ports = self._serve(int(port), ports)
         else:
-            addresses, all_ports = self._visit(host, int(port), ports)
+            addresses, all_ports = self._connect(host, int(port), ports)
         return self._spec._replace(addresses=addresses, ports=all_ports)
 
     def leave(self, passed: bool) -> None:
@@ -77,10 +73,9 @@ class Meeting:
         if self._spec.node != 0:
             with contextlib.suppress(OSError):
                 self._links[0].shutdown(socket.SHUT_WR)
-        while not all(map(_readable, self._links.values())) and deadline.wait():
-            pass
+        deadline.wait_until(lambda: all(map(_readable, self._links.values())))
 
-    def _host(self, port: int, own_ports: List[int]) -> Any:
+    def _serve(self, port: int, own_ports: List[int]) -> Any:
         ports, others = {0: own_ports}, range(1, self._spec.nodes)
         with socket.socket() as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -89,11 +84,11 @@ class Meeting:
             while len(self._links) < len(others):
                 if not self._deadline.wait():
                     absent = [node for node in others if node not in self._links]
-                    raise MeetingError("never reached node 0", absent)
+                    raise RendezvousError("never reached node 0", absent)
                 if _readable(listener):
                     link = listener.accept()[0]
                     link.settimeout(_SOCKET_TIMEOUT_S)
-                    # Anything on the cluster's network may knock.
+                    # Anything on the cluster's network may connect, so a bad message is ignored.
                     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
                         hello = _receive(link)
                         if hello["node"] in others:
@@ -107,19 +102,18 @@ class Meeting:
                 _send(link, agreed)
         return agreed
 
-    def _visit(self, host: str, port: int, ports: List[int]) -> Any:
+    def _connect(self, host: str, port: int, ports: List[int]) -> Any:
         while not self._links:
             try:
                 self._links[0] = socket.create_connection((host, port), _SOCKET_TIMEOUT_S)
             except OSError as error:
                 if not self._deadline.wait(0.5):
                     detail = f"could not reach node 0 at {host}:{port}: {error}"
-                    raise MeetingError(detail, [self._spec.node]) from None
+                    raise RendezvousError(detail, [self._spec.node]) from None
         try:
             _send(self._links[0], {"node": self._spec.node, "ports": ports})
             deadline = Deadline(self._spec.gpu_wait_s + 2 * self._spec.deadline_s)
-            while not _readable(self._links[0]) and deadline.wait():
-                pass
+            deadline.wait_until(lambda: _readable(self._links[0]))
             return _receive(self._links[0])
         except (OSError, ValueError):
-            raise MeetingError("left before all nodes had met", [0]) from None
+            raise RendezvousError("left before all nodes had met", [0]) from None

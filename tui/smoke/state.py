@@ -1,4 +1,4 @@
-"""One attempt at the ladder, folded from what its conductors print."""
+"""The state of one attempt at the ladder, built from the records that each node prints."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ _LOG_LINE = re.compile(r"\[(rank \d+|probe|launcher)\] (.*)")
 _KEPT_OTHER_LINES = 200
 
 
-class Gpu(Struct, frozen=True, kw_only=True):
+class LadderGpu(Struct, frozen=True, kw_only=True):
     # As NVML numbers it where the test runs.
     index: int
     uuid: str
@@ -29,13 +29,13 @@ class Gpu(Struct, frozen=True, kw_only=True):
     without_p2p: tuple[str, ...] = ()
 
 
-class _Record(Struct, kw_only=True, tag_field="kind"):
+class _LadderRecord(Struct, kw_only=True, tag_field="kind"):
     # The node that printed it, and the rank that it is about, if any.
     node: int = 0
     rank: int | None = None
 
 
-class Passed(_Record, kw_only=True, tag="rung"):
+class Passed(_LadderRecord, kw_only=True, tag="rung"):
     rung: str
     elapsed_s: float
     status: RungStatus = "pass"
@@ -51,7 +51,7 @@ class Passed(_Record, kw_only=True, tag="rung"):
     weights: str = ""
 
 
-class Failed(_Record, kw_only=True, tag="failure"):
+class Failed(_LadderRecord, kw_only=True, tag="failure"):
     rung: str
     cause: str
     detail: str
@@ -59,31 +59,31 @@ class Failed(_Record, kw_only=True, tag="failure"):
     device: int | None = None
     collectives: int = 0
     time: float = float("inf")
-    # The nodes to blame, where that is not the one that tells.
+    # The nodes at fault, where they differ from the one that reports it.
     nodes: tuple[int, ...] = ()
 
 
-class Waiting(_Record, kw_only=True, tag="waiting"):
+class Waiting(_LadderRecord, kw_only=True, tag="waiting"):
     needed: int
     free: int
     total: int
 
 
-class Claimed(_Record, kw_only=True, tag="gpus"):
-    gpus: tuple[Gpu, ...]
+class Claimed(_LadderRecord, kw_only=True, tag="gpus"):
+    gpus: tuple[LadderGpu, ...]
     needed: int
     total: int
 
 
-class _Launched(_Record, kw_only=True, tag="launch"):
+class _Launched(_LadderRecord, kw_only=True, tag="launch"):
     ranks: tuple[int, ...]
 
 
-class _Losses(_Record, kw_only=True, tag="losses"):
+class _Losses(_LadderRecord, kw_only=True, tag="losses"):
     losses: tuple[float, ...]
 
 
-class _Ended(_Record, kw_only=True, tag="end"):
+class _Ended(_LadderRecord, kw_only=True, tag="end"):
     pass
 
 
@@ -91,7 +91,7 @@ _AnyRecord = Passed | Failed | Waiting | Claimed | _Launched | _Losses | _Ended
 _DECODER: msgspec.json.Decoder[_AnyRecord] = msgspec.json.Decoder(_AnyRecord)
 
 
-class Climb:
+class LadderState:
     def __init__(self, spec: Spec, host_indices: Mapping[str, int] | None = None) -> None:
         """`host_indices` is by UUID. None says that the test's own indices are the host's."""
         self.spec = spec
@@ -104,10 +104,10 @@ class Climb:
         self.losses: list[float] = []
         self.ended: set[int] = set()
         # Why the cluster has not started a pod.
-        self.held_up = ""
+        self.wait_reason = ""
         # The cluster's names for the nodes.
         self.node_names: dict[int, str] = {}
-        # By node and by "rank N", "probe", "launcher", or "" for the conductor's own lines.
+        # By node and by "rank N", "probe", "launcher", or "" for the coordinator's own lines.
         self._logs: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
 
     def feed(self, lines: bytes, node: int = 0) -> None:
@@ -146,7 +146,7 @@ class Climb:
                 self.ended.add(node)
 
     def all_passed(self, rung: str) -> bool:
-        """Whether everyone who had to has said so. Nobody's silence or exit status counts."""
+        """Whether every node and rank has reported a pass. An exit status of 0 is not enough."""
         records = self.passed[rung]
         if len({record.node for record in records}) < self.spec.nodes:
             return False
@@ -157,11 +157,11 @@ class Climb:
         logs = (self._logs[failure.node, name] for name in (own, "launcher", ""))
         return next((log for log in logs if log), [])
 
-    def gpu_of(self, rank: int) -> Gpu | None:
+    def gpu_of(self, rank: int) -> LadderGpu | None:
         claimed = self.claimed.get(self.node_of_rank[rank])
         return claimed.gpus[rank % len(claimed.gpus)] if claimed else None
 
-    def gpu_name(self, gpu: Gpu) -> str:
+    def gpu_name(self, gpu: LadderGpu) -> str:
         """By the host's index, which `--gpus` and nvidia-smi use, or else by its UUID."""
         index = gpu.index if self._host_indices is None else self._host_indices.get(gpu.uuid)
         return gpu.uuid if index is None else f"GPU {index}"
@@ -188,5 +188,5 @@ class Climb:
         return next((record.limitation for record in self.passed["import"]), "")
 
     def other_output(self) -> list[str]:
-        """What came from no rank: from a conductor that crashed, or never started."""
+        """What came from no rank: from a coordinator that crashed, or never started."""
         return [line for (_, name), log in self._logs.items() if not name for line in log]

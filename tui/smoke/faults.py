@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from tui.diagnosis import diagnose_text
 from tui.diagnosis.rules import UNKNOWN
 from tui.model.finding import Finding
-from tui.smoke.climb import Climb, Failed
+from tui.smoke.state import Failed, LadderState
 
 NCCL_MISSING = "nccl-missing"
-# A death is recorded a moment after the other ranks have already tripped over it.
+# A rank's death is recorded a moment after the errors that it causes in the other ranks.
 _DEATH_LEAD_S = 1
-# These only say that something went wrong. A rule may know what.
+# These causes only say that something went wrong, so a matching diagnosis rule comes first.
 _SYMPTOMS = ("error", "dead", "not-started", "node", "install", "incomplete")
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+) in (.*)')
 _TRY_CPU = "To test without GPUs, add --device cpu; that proves nothing about NCCL."
@@ -33,13 +33,13 @@ CAUSES = {
     "unfit": Advice(
         "The wheel does not fit",
         "It was built for another Python, platform, CUDA or GPU, so it was not installed.",
-        "Take the variant that fits, or name another interpreter with --python.",
+        "Use a variant that fits, or name another interpreter with --python.",
     ),
     "not-found": Advice(
         "No such wheel in the index",
         "The name or version is wrong, or no wheel of it was built for this Python and platform.",
         "CUDA variants often live in the framework's own index: give it with --pip-index. "
-        "Another interpreter goes in --python.",
+        "Name another interpreter with --python.",
     ),
     "no-libnccl": Advice(
         "libnccl could not be provided",
@@ -107,15 +107,15 @@ CAUSES = {
     ),
     "own-check": Advice(
         "The framework's own check failed",
-        "It is all that this old version gets.",
+        "Stoker runs no other test on this old version.",
         _OWN_LOG,
     ),
     "wrong-sum": Advice(
         "The all-reduce gives a wrong sum",
         "Data is damaged or lost between ranks, so training would go wrong with no error.",
         "Do not train with this. On GPUs, run again with NCCL_P2P_DISABLE=1; if that passes, "
-        "keep that setting on GeForce cards, which do not support P2P, and on others have ACS "
-        "and the IOMMU looked at.",
+        "keep that setting on GeForce cards, which do not support P2P. On other cards, ask an "
+        "administrator to check ACS and the IOMMU.",
     ),
     "loss": Advice(
         "The loss does not fall",
@@ -136,7 +136,7 @@ CAUSES = {
     "hung": Advice(
         "A rank hangs",
         "The rung's deadline passed.",
-        "Each rank's log and stack are in the run's log. If the machine is merely slow, raise "
+        "Each rank's log and stack are in the run's log. If the machine is only slow, raise "
         "smoke.deadline_s.",
     ),
     "not-started": Advice(
@@ -199,58 +199,61 @@ def _from_other_text(found: Finding) -> Finding:
     return found
 
 
-def find_fault(climb: Climb) -> Fault | None:
-    if not climb.failures:
-        return _diverged(climb) if climb.all_passed("train") else None
-    first = min(climb.failures, key=lambda f: f.time - _DEATH_LEAD_S * (f.cause == "dead"))
+def find_fault(ladder: LadderState) -> Fault | None:
+    if not ladder.failures:
+        return _diverged(ladder) if ladder.all_passed("train") else None
+    first = min(ladder.failures, key=lambda f: f.time - (_DEATH_LEAD_S if f.cause == "dead" else 0))
     if first.cause == "hung":
-        return _hung(climb)
+        return _hung(ladder)
     if first.nodes:
-        detail = f"{_listed([climb.node_name(node) for node in first.nodes])} {first.detail}"
+        detail = f"{_listed([ladder.node_name(node) for node in first.nodes])} {first.detail}"
     elif first.cause == "dead":
-        detail = f"{climb.name(first.rank, first.node, first.device)} {first.detail}"
+        detail = f"{ladder.name(first.rank, first.node, first.device)} {first.detail}"
     elif first.rank is None:
         detail = ": ".join(
-            filter(None, [climb.place(None, first.node, first.device), first.detail])
+            filter(None, [ladder.place(None, first.node, first.device), first.detail])
         )
     else:
-        detail = f"{climb.name(first.rank, first.node)}: {first.detail}"
+        detail = f"{ladder.name(first.rank, first.node)}: {first.detail}"
     ranks = [] if first.rank is None else [first.rank]
-    return Fault(first.rung, first.cause, detail, ranks, climb.log_of(first))
+    return Fault(first.rung, first.cause, detail, ranks, ladder.log_of(first))
 
 
-def _hung(climb: Climb) -> Fault:
-    """Ranks wait for the one that has not reached their collective. If all have, all are named."""
-    hung = [failure for failure in climb.failures if failure.cause == "hung"]
+def _hung(ladder: LadderState) -> Fault:
+    """Name the ranks that are behind, since the others wait for them. If none is, name all."""
+    hung = [failure for failure in ladder.failures if failure.cause == "hung"]
     behind = [f for f in hung if f.collectives == min(other.collectives for other in hung)]
-    first, seconds = behind[0], f"{climb.spec.deadline_s:g} s"
-    if len(behind) == len(climb.node_of_rank):
+    first, seconds = behind[0], f"{ladder.spec.deadline_s:g} s"
+    if len(behind) == len(ladder.node_of_rank):
         behind = [f for f in behind if f.detail != "made no progress"] or behind
-    who = _listed([climb.name(f.rank, f.node, f.device) + _whereabouts(climb, f) for f in behind])
+    who = _listed(
+        [ladder.name(f.rank, f.node, f.device) + _stack_location(ladder, f) for f in behind]
+    )
     detail = f"after {seconds}, {who} {behind[0].detail}"
     if len(behind) < len(hung):
         detail += ", and the others wait for that"
     ranks = [f.rank for f in behind if f.rank is not None]
-    return Fault(first.rung, "hung", detail, ranks, climb.log_of(first))
+    return Fault(first.rung, "hung", detail, ranks, ladder.log_of(first))
 
 
-def _whereabouts(climb: Climb, failure: Failed) -> str:
+def _stack_location(ladder: LadderState, failure: Failed) -> str:
     """The innermost frame of the main thread, which faulthandler prints last."""
-    log = climb.log_of(failure)
+    log = ladder.log_of(failure)
     headings = [i for i, line in enumerate(log) if line.endswith("(most recent call first):")]
-    frame = _FRAME.fullmatch("".join(log[headings[-1] + 1 :][:1])) if headings else None
+    frames = log[headings[-1] + 1 :] if headings else []
+    frame = _FRAME.fullmatch(frames[0]) if frames else None
     return f" (in {frame[3]}, {frame[1].rpartition('/')[2]}:{frame[2]})" if frame else ""
 
 
-def _diverged(climb: Climb) -> Fault | None:
-    records = sorted(climb.passed["train"], key=lambda record: record.rank or 0)
+def _diverged(ladder: LadderState) -> Fault | None:
+    records = sorted(ladder.passed["train"], key=lambda record: record.rank or 0)
     usual = Counter(record.weights for record in records).most_common(1)[0][0]
     odd = [record for record in records if record.weights != usual]
     if not odd:
         return None
     model = next(record for record in records if record.weights == usual)
-    who = _listed([climb.name(record.rank, record.node) for record in odd])
-    detail = f"the weights of {who} differ from those of {climb.name(model.rank, model.node)}"
+    who = _listed([ladder.name(record.rank, record.node) for record in odd])
+    detail = f"the weights of {who} differ from those of {ladder.name(model.rank, model.node)}"
     return Fault("train", "diverged", detail, [record.rank or 0 for record in odd])
 
 

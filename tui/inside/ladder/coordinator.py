@@ -1,33 +1,35 @@
-"""Takes one node up the ladder. It never imports the framework, so nothing there can hang it.
+"""Runs the ladder on one node. It never imports the framework, which might hang it.
 
 The outcome is in the records that it prints; its exit status only says that they are complete.
 """
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
-from typing import List
+from typing import Dict, List, Sequence
 
+from ..linux.system import adopt_orphans
 from . import adapters, compat
-from .adapters.base import Command
-from .meeting import Meeting, MeetingError
-from .processes import Deadline, adopt_orphans, kill_descendants
-from .protocol import ALONE, TOGETHER, Record, Spec, read_spec, role_command, tell
-from .watch import Team
+from .adapters.base import LaunchCommand
+from .processes import Deadline, ask_in_child, kill_descendants
+from .protocol import ALONE, TOGETHER, Record, Spec, emit, read_spec, role_command
+from .rank_group import run_ranks
+from .rendezvous import Rendezvous, RendezvousError
 
 _GPU_POLL_S = 2
-# A proxy would catch gRPC and the launchers' own HTTP. The rest belongs to some other job.
+# A proxy would catch gRPC and the launchers' own HTTP. The others come from another job.
 _FOREIGN_VARIABLE = re.compile(
     r"(?i:.*_proxy)|(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TF_CONFIG|POD_IP|(PADDLE|PET)_.*"
 )
 
 
 def main() -> None:
+    # Launchers put ranks in sessions of their own, which would otherwise outlive them.
     adopt_orphans()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     spec = read_spec()._replace(folder=tempfile.mkdtemp(prefix="ladder-", dir=os.getcwd()))
@@ -35,11 +37,11 @@ def main() -> None:
         spec = spec._replace(node=int(os.environ["JOB_COMPLETION_INDEX"]))
     _prepare_environment(spec)
     try:
-        _conduct(spec)
+        _run_ladder(spec)
     finally:
         kill_descendants()
         shutil.rmtree(spec.folder, ignore_errors=True)
-    tell("end")
+    emit("end")
 
 
 def _prepare_environment(spec: Spec) -> None:
@@ -65,21 +67,17 @@ def _prepare_environment(spec: Spec) -> None:
     compat.drop_unusable(spec)
 
 
-def _conduct(spec: Spec) -> None:
-    probe = [Command([sys.executable, *role_command("rank")], {})]
+def _run_ladder(spec: Spec) -> None:
     if spec.without_gpus:
-        with Team(spec._replace(rungs=("import", "devices")), [None]) as team:
-            team.climb(probe)
+        _run_alone(spec, ("import", "devices"))
         return
     # GPUs are picked after the import, so that a broken wheel is known without waiting for them.
     first = [r for r in spec.rungs if r in (("import",) if spec.on_gpu else ALONE)]
-    with Team(spec._replace(rungs=first), [None]) as team:
-        if not team.climb(probe):
-            return
-        imported = team.record_of("import")
+    passed = _run_alone(spec, first)
     rest = [rung for rung in spec.rungs if rung not in first]
-    if not rest:
+    if not passed or not rest:
         return
+    imported = passed["import"]
 
     needed = spec.ranks or (2 if spec.nodes == 1 else 1)
     if spec.on_gpu:
@@ -87,38 +85,34 @@ def _conduct(spec: Spec) -> None:
     else:
         spec = spec._replace(ranks=needed)
     alone = [rung for rung in rest if rung in ALONE]
-    if alone and spec.ranks:
-        with Team(spec._replace(rungs=alone), [None]) as team:
-            if not team.climb(probe):
-                return
+    if alone and spec.ranks and not _run_alone(spec, alone):
+        return
     if spec.ranks >= needed and spec.world_size > 1 and not imported["limitation"]:
-        _climb_together(spec._replace(rungs=TOGETHER, version=imported["version"]))
+        _run_together(spec._replace(rungs=TOGETHER, version=imported["version"]))
 
 
-def _climb_together(spec: Spec) -> None:
+def _run_alone(spec: Spec, rungs: Sequence[str]) -> Dict[str, Record]:
+    """Run rungs in one process. Returns the record of each, or nothing if any failed."""
+    command = LaunchCommand([sys.executable, *role_command("rank")], {})
+    return run_ranks(spec._replace(rungs=rungs), [None], [command])
+
+
+def _run_together(spec: Spec) -> None:
     try:
-        with Meeting(spec) as meeting:
-            spec = meeting.settle()
+        with contextlib.closing(Rendezvous(spec)) as rendezvous:
+            spec = rendezvous.join()
             ranks = list(range(spec.node * spec.ranks, (spec.node + 1) * spec.ranks))
-            tell("launch", ranks=ranks)
-            with Team(spec, ranks) as team:
-                meeting.leave(team.climb(adapters.create(spec).launch()))
-    except MeetingError as error:
-        tell("failure", rung=TOGETHER[0], cause="unreachable", detail=str(error), nodes=error.nodes)
+            emit("launch", ranks=ranks)
+            rendezvous.leave(bool(run_ranks(spec, ranks, adapters.create(spec).launch())))
+    except RendezvousError as error:
+        emit("failure", rung=TOGETHER[0], cause="unreachable", detail=str(error), nodes=error.nodes)
 
 
 def _survey(spec: Spec) -> Record:
-    """In a process of its own, because NVML hangs when the driver does."""
-    with tempfile.TemporaryFile(dir=spec.folder) as output:
-        process = subprocess.Popen([sys.executable, *role_command("gpus")], stdout=output)
-        deadline = Deadline(spec.deadline_s)
-        while process.poll() is None:
-            if not deadline.wait():
-                process.kill()
-                return {"error": f"the NVIDIA driver gave no answer in {spec.deadline_s:g} s"}
-        output.seek(0)
-        lines = output.read().splitlines()
-    return json.loads(lines[-1]) if process.returncode == 0 else {"error": "NVML crashed"}
+    code, output = ask_in_child("gpus", spec)
+    if code is None:
+        return {"error": f"the NVIDIA driver gave no answer in {spec.deadline_s:g} s"}
+    return json.loads(output.splitlines()[-1]) if code == 0 else {"error": "NVML crashed"}
 
 
 def _claim_gpus(spec: Spec, needed: int) -> List[Record]:
@@ -127,17 +121,17 @@ def _claim_gpus(spec: Spec, needed: int) -> List[Record]:
     while True:
         survey = _survey(spec)
         if "error" in survey:
-            tell("failure", rung="devices", cause="no-gpu", detail=survey["error"])
+            emit("failure", rung="devices", cause="no-gpu", detail=survey["error"])
             return []
         gpus = survey["gpus"]
         free = [gpu for gpu in gpus if spec.share_gpus or not gpu["busy"]]
-        hopeless = len(gpus) < needed
-        if len(free) >= needed or hopeless or not deadline.wait(min(_GPU_POLL_S, spec.gpu_wait_s)):
+        too_few = len(gpus) < needed
+        if len(free) >= needed or too_few or not deadline.wait(min(_GPU_POLL_S, spec.gpu_wait_s)):
             break
         if len(free) != announced:
             announced = len(free)
-            tell("waiting", needed=needed, free=len(free), total=len(gpus))
+            emit("waiting", needed=needed, free=len(free), total=len(gpus))
     chosen = free[: spec.ranks or None]
-    tell("gpus", gpus=chosen, needed=needed, total=len(gpus))
+    emit("gpus", gpus=chosen, needed=needed, total=len(gpus))
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu["uuid"] for gpu in chosen)
     return chosen

@@ -1,6 +1,5 @@
 """Starts ranks, relays their records, and names the one that dies or hangs."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -8,10 +7,11 @@ import tempfile
 import time
 from typing import Dict, List, Optional, Sequence
 
-from .adapters.base import Command
-from .journal import Journal, read_lines
+from ..linux import procfs
+from .adapters.base import LaunchCommand
+from .journal import RankJournal, read_lines
 from .processes import Deadline, describe_exit, kill_descendants, sleep, state_of
-from .protocol import SPEC_VARIABLE, Record, Spec, say, tell
+from .protocol import SPEC_VARIABLE, Record, Spec, emit, print_line
 from .rank import STACK_SIGNAL
 
 # Time for the other ranks to show the same fault, or a rank to write its stack.
@@ -19,8 +19,8 @@ _SETTLE_S = 0.5
 _STATES = {"T": "is stopped by a signal", "D": "is stuck in the kernel or a driver"}
 
 
-class _Rank:
-    def __init__(self, journal: Journal, spec: Spec) -> None:
+class _RankState:
+    def __init__(self, journal: RankJournal, spec: Spec) -> None:
         self.journal = journal
         self.rungs_left = list(spec.rungs)
         self.last_rung = spec.rungs[-1]
@@ -41,7 +41,7 @@ class _Rank:
             kind = record.pop("kind")
             if kind == "started":
                 self.pid, self.keeper = record["pid"], record["keeper"]
-            elif kind == "approach":
+            elif kind == "collective":
                 self.collectives += 1
             elif kind == "device":
                 self.device = record["index"]
@@ -55,14 +55,14 @@ class _Rank:
                 if kind == "rung":
                     self.passed[self.rungs_left.pop(0)] = record
                     self.device = None
-                tell(kind, **record)
+                emit(kind, **record)
         if keeper_gone and not self.done:
             self.fail("dead", "was killed")
 
     def fail(self, cause: str, detail: str, when: Optional[float] = None) -> None:
         if not self.failed:
             self.failed = True
-            tell(
+            emit(
                 "failure",
                 rank=self.journal.rank,
                 rung=(self.rungs_left or [self.last_rung])[0],
@@ -80,28 +80,19 @@ class _Rank:
             *read_lines(self.journal.log_path),
             *read_lines(self.journal.stack_path),
         ):
-            say(f"[{self.journal.name}] {line}")
+            print_line(f"[{self.journal.name}] {line}")
 
 
-class Team:
-    """The processes of one launch. Leaving the `with` block ends every one of them."""
+class RankGroup:
+    """The processes of one launch."""
 
     def __init__(self, spec: Spec, ranks: Sequence[Optional[int]]) -> None:
         self._spec = spec._replace(folder=tempfile.mkdtemp(dir=spec.folder))
-        self._ranks = [_Rank(Journal(self._spec.folder, rank), spec) for rank in ranks]
+        self.ranks = [_RankState(RankJournal(self._spec.folder, rank), spec) for rank in ranks]
         self._launchers: List["subprocess.Popen[bytes]"] = []
         self._launcher_log = os.path.join(self._spec.folder, "launcher.log")
 
-    def __enter__(self) -> "Team":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        kill_descendants()
-
-    def record_of(self, rung: str) -> Record:
-        return self._ranks[0].passed[rung]
-
-    def climb(self, commands: Sequence[Command]) -> bool:
+    def run(self, commands: Sequence[LaunchCommand]) -> bool:
         """Whether every rank passed every rung."""
         with open(self._launcher_log, "ab") as log:
             for command in commands:
@@ -116,25 +107,25 @@ class Team:
                 self._launchers.append(launcher)
         if self._watch():
             return True
-        for rank in self._ranks:
+        for rank in self.ranks:
             if rank.failed:
                 rank.show()
-        if any(rank.failed and not rank.pid for rank in self._ranks):
+        if any(rank.failed and not rank.pid for rank in self.ranks):
             for line in read_lines(self._launcher_log):
-                say(f"[launcher] {line}")
+                print_line(f"[launcher] {line}")
         return False
 
     def _watch(self) -> bool:
         deadline, rungs_left = Deadline(self._spec.deadline_s), len(self._spec.rungs)
         while deadline.wait():
             self._poll()
-            if any(rank.failed for rank in self._ranks):
+            if any(rank.failed for rank in self.ranks):
                 sleep(_SETTLE_S)
                 self._poll()
                 return False
-            if all(rank.done for rank in self._ranks):
+            if all(rank.done for rank in self.ranks):
                 return True
-            slowest = max(len(rank.rungs_left) for rank in self._ranks)
+            slowest = max(len(rank.rungs_left) for rank in self.ranks)
             if slowest < rungs_left:
                 deadline, rungs_left = Deadline(self._spec.deadline_s), slowest
         self._report_hang()
@@ -142,26 +133,34 @@ class Team:
 
     def _poll(self) -> None:
         codes = [launcher.poll() for launcher in self._launchers]
-        for rank in self._ranks:
+        for rank in self.ranks:
             rank.poll()
-        for index, rank in enumerate(self._ranks):
+        for index, rank in enumerate(self.ranks):
             # There is a command for each rank, or one for all.
             code = codes[index % len(codes)]
             if code is not None and not rank.pid:
                 rank.fail("not-started", f"its launcher {describe_exit(code)}")
 
     def _report_hang(self) -> None:
-        waiting = [rank for rank in self._ranks if not rank.done]
+        waiting = [rank for rank in self.ranks if not rank.done]
         for rank in waiting:
             stuck = _STATES.get(state_of(rank.pid), "made no progress")
             rank.fail("hung", stuck if rank.pid else "never started")
         for rank in waiting:
             if rank.pid:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(rank.pid, STACK_SIGNAL)
-                    os.kill(rank.pid, signal.SIGCONT)
-        deadline = Deadline(5)
+                procfs.send(rank.pid, STACK_SIGNAL)
+                procfs.send(rank.pid, signal.SIGCONT)
         paths = [rank.journal.stack_path for rank in waiting if rank.pid]
-        while not all(map(os.path.getsize, paths)) and deadline.wait():
-            pass
+        Deadline(5).wait_until(lambda: all(map(os.path.getsize, paths)))
         sleep(_SETTLE_S)
+
+
+def run_ranks(
+    spec: Spec, ranks: Sequence[Optional[int]], commands: Sequence[LaunchCommand]
+) -> Dict[str, Record]:
+    """The first rank's record of each rung, or nothing if any rank failed. No process is left."""
+    group = RankGroup(spec, ranks)
+    try:
+        return group.ranks[0].passed if group.run(commands) else {}
+    finally:
+        kill_descendants()
