@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tui.checks.definition import Subject
+from tui.checks.definition import CheckContext
 from tui.config.settings import Settings
 from tui.cuda.tables import load_tables
 from tui.model.plan import Needs, Plan
@@ -20,10 +20,10 @@ class Case:
     phase: str
     remote: bool
 
-    def subject(self):
+    def context(self):
         plan = {"recipe": "test", "source": "/src", "needs": Needs(**self.needs), **self.plan}
         settings = Settings(source="/src", **self.settings)
-        return Subject(settings, Plan(**plan), load_tables(), self.phase, self.remote)
+        return CheckContext(settings, Plan(**plan), load_tables(), self.phase, self.remote)
 
 
 def case(

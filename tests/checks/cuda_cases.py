@@ -1,7 +1,7 @@
 from tests.checks.cases import case
 from tui.checks.cuda import Compiler, Nvcc, Toolkit
 from tui.checks.facts import DriverAccess, Library
-from tui.checks.libraries import Header, Installation
+from tui.checks.libraries import LibraryFiles, LibraryHeader
 from tui.model.plan import CudaRange
 from tui.telemetry.model import Gpu, Gpus
 
@@ -41,8 +41,8 @@ def gcc_case(status, cuda, gcc, says="", newest_gcc=None, **more):
 def installed(stem, header, *libraries, link=True, beside=False):
     found = [Library(path=f"/lib/lib{stem}.so.{v.split('.')[0]}", version=v) for v in libraries]
     unversioned = libraries and Library(path=f"/lib/lib{stem}.so", version=libraries[0])
-    return Installation(
-        header=header and Header(path=f"/include/{stem}.h", version=header),
+    return LibraryFiles(
+        header=header and LibraryHeader(path=f"/include/{stem}.h", version=header),
         versioned=tuple(found),
         unversioned=unversioned if link and libraries else None,
         beside=Library(path=f"/opt/my lib/lib{stem}.so") if beside else None,
@@ -140,7 +140,7 @@ CASES = [
     case("cudnn", "fail", installed("cudnn", None, "9.3.0"), says="not cudnn.h"),
     case("cudnn", "fail", installed("cudnn", "9.3.0"), says="no libcudnn.so"),
     case("cudnn", "warn", installed("cudnn", "9.3.0", beside=True), says="PATH='/opt/my lib'"),
-    case("cudnn", "fail", Installation(), says="not found"),
+    case("cudnn", "fail", LibraryFiles(), says="not found"),
     case("nccl", "pass", installed("nccl", "2.21.5", "2.21.5")),
     case(
         "nccl",
@@ -151,5 +151,5 @@ CASES = [
     case("nccl", "fail", installed("nccl", None, "2.21.5", link=False), says="libnccl-dev"),
     case("nccl", "warn", installed("nccl", "2.21.5", "2.21.5", link=False, beside=True)),
     case("nccl", "fail", installed("nccl", "2.21.5", "2.8.4"), says="is 2.8.4"),
-    case("nccl", "fail", Installation(), says="not found"),
+    case("nccl", "fail", LibraryFiles(), says="not found"),
 ]

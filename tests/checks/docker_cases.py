@@ -1,7 +1,7 @@
 from functools import partial
 
 from tests.checks.cases import case
-from tui.checks.engine import Engine, GpuSupport, GpuTrial
+from tui.checks.docker_facts import Engine, GpuSupport, GpuTrial
 from tui.checks.facts import GIB, Disk, System
 from tui.checks.machine import Login
 from tui.runtimes.docker.engine import Endpoint, Traits

@@ -1,7 +1,7 @@
 from functools import partial
 
 from tests.checks.cases import case
-from tui.checks.deep import Device, Handle, Trial
+from tui.checks.deep import CudaTrial, CudnnHandle, DeviceTrial
 from tui.checks.driver import Bus, Card, Module
 from tui.checks.facts import DriverAccess, Library, System
 from tui.telemetry.model import Gpu, Gpus
@@ -30,7 +30,9 @@ def module_case(status, module, says, system=HOST, bus=BUS):
 
 
 def copied(**more):
-    return Trial(devices=(Device(**{"index": 0, "to_device": 24e9, "from_device": 26e9, **more}),))
+    return CudaTrial(
+        devices=(DeviceTrial(**{"index": 0, "to_device": 24e9, "from_device": 26e9, **more}),)
+    )
 
 
 CASES = [
@@ -49,7 +51,7 @@ CASES = [
     module_case("fail", unloaded(built_for=("6.5.0",)), "kernel 6.5.0, not 6.8.0"),
     module_case("fail", unloaded(), "No NVIDIA driver is installed"),
     module_case("fail", unloaded(), "on the host", system=CONTAINER),
-    module_case("skip", unloaded(), "no card", bus=Bus()),
+    module_case("skip", unloaded(), "no NVIDIA card", bus=Bus()),
     case("driver-version", "pass", access(libcuda=library()), TWO, HOST),
     case("driver-version", "fail", access(nvml=library("560.35.03")), MISMATCH, HOST, says="rmmod"),
     case("driver-version", "fail", DriverAccess(), MISMATCH, HOST, says="mismatch"),
@@ -129,16 +131,21 @@ CASES = [
         "driver-capabilities", "pass", access(capabilities="utility", libcuda=library()), CONTAINER
     ),
     case("driver-capabilities", "skip", access(capabilities="utility"), HOST),
-    case("deep-devices", "pass", Trial(devices=(Device(index=0, name="A100"),)), says="0: A100"),
-    case("deep-devices", "fail", Trial(error="cuInit gave CUDA_ERROR_NO_DEVICE (100)")),
-    case("deep-devices", "fail", Trial()),
+    case(
+        "deep-devices",
+        "pass",
+        CudaTrial(devices=(DeviceTrial(index=0, name="A100"),)),
+        says="0: A100",
+    ),
+    case("deep-devices", "fail", CudaTrial(error="cuInit gave CUDA_ERROR_NO_DEVICE (100)")),
+    case("deep-devices", "fail", CudaTrial()),
     case("deep-copy", "pass", copied(), plan={"gpus": "3"}, says="GPU 3: 24.0 GB/s in, 26.0"),
     case("deep-copy", "warn", copied(to_device=0.8e9), says="slow"),
     case("deep-copy", "fail", copied(intact=False), says="came back changed"),
     case("deep-copy", "warn", copied(error="cuMemAlloc gave CUDA_ERROR_OUT_OF_MEMORY (2)")),
     case("deep-copy", "fail", copied(error="cuMemcpy gave CUDA_ERROR_ECC_UNCORRECTABLE (214)")),
-    case("deep-cudnn", "pass", Handle(path="x", version_code=8907), says="cuDNN 8.9.7"),
-    case("deep-cudnn", "pass", Handle(path="x", version_code=91002), says="cuDNN 9.10.2"),
-    case("deep-cudnn", "fail", Handle(path="x", error="CUDNN_STATUS_NOT_INITIALIZED")),
-    case("deep-cudnn", "skip", Handle()),
+    case("deep-cudnn", "pass", CudnnHandle(path="x", version_code=8907), says="cuDNN 8.9.7"),
+    case("deep-cudnn", "pass", CudnnHandle(path="x", version_code=91002), says="cuDNN 9.10.2"),
+    case("deep-cudnn", "fail", CudnnHandle(path="x", error="CUDNN_STATUS_NOT_INITIALIZED")),
+    case("deep-cudnn", "skip", CudnnHandle()),
 ]

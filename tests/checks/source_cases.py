@@ -2,7 +2,7 @@ from functools import partial
 
 from tests.checks.cases import case
 from tui.checks.source import LineEndings, Ownership, Submodules
-from tui.checks.tools import SURVEYED_MODULES, Program, Python
+from tui.checks.tools import SURVEYED_MODULES, FoundTool, Python
 from tui.cuda.tables import load_tables
 from tui.model.plan import Step
 
@@ -12,7 +12,7 @@ CONFIGURES = {"steps": (Step(stage="configure", title="", argv=("sh", "-ec", "./
 
 
 def tool_case(name, status, wanted="", says="", **found):
-    program = Program(**{"path": f"/usr/bin/{name}", **found})
+    program = FoundTool(**{"path": f"/usr/bin/{name}", **found})
     return case(f"tool-{name}", status, program, needs={"tools": {name: wanted}}, says=says)
 
 
@@ -44,7 +44,7 @@ CASES = [
     tool_case("cmake", "pass", ">=3.18", version="3.25.1"),
     tool_case("cmake", "fail", ">=3.18", "pip install 'cmake>=3.18'", version="3.9.6"),
     tool_case("cmake", "fail", ">=3.18,<4", version="4.0.1"),
-    tool_case("cmake", "warn", "newish", "no version specifier", version="4.0.1"),
+    tool_case("cmake", "warn", "newish", "not a version specifier", version="4.0.1"),
     tool_case("cmake", "warn", ">=3.18", "unknown version"),
     tool_case("cmake", "fail", says="No module named", error="No module named 'cmake'"),
     tool_case("ninja", "fail", says="sudo apt-get install -y ninja-build", path=None),
@@ -53,7 +53,7 @@ CASES = [
     tool_case("bazel", "warn", version="7.1.0", pinned="7.4.1"),
     tool_case("bazel", "pass", ">=6", launcher="bazelisk"),
     tool_case("protoc", "skip", ">=3", deferred=True),
-    case("tool-bazel", "skip", Program()),
+    case("tool-bazel", "skip", FoundTool()),
     case("python", "pass", python(), says="3.10.12, 64-bit"),
     case("python", "fail", python(bits=32), says="32-bit"),
     case("python", "fail", Python(name="python3.10"), says="python3.10 is not on PATH"),

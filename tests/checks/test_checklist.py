@@ -15,16 +15,18 @@ from tui.base import paths
 from tui.base.errors import UsageError
 from tui.checks import machine
 from tui.checks.checklist import known_ids, run_checks, validate_skips
-from tui.checks.definition import Group, Inspection, Probe, passed
-from tui.config.settings import Settings
+from tui.checks.definition import CheckGroup, HostFact, RuntimeFact
+from tui.checks.judgement import passed
+from tui.config.settings import Mount, Settings
 from tui.cuda.tables import load_tables
+from tui.recipes.planner import make_plan
 from tui.runtimes.local import LocalRuntime
 
 
 @pytest.fixture
 def extra(monkeypatch):
     """Takes the place of the machine's checks."""
-    group = Group("Extra")
+    group = CheckGroup("Extra")
     monkeypatch.setattr(machine, "CHECKS", group)
     return group
 
@@ -32,7 +34,7 @@ def extra(monkeypatch):
 def test_checks_run_at_the_same_time(extra, checkout):
     barrier = threading.Barrier(2)
     for name in ("one", "two"):
-        extra.add(name, name, Probe(lambda _: barrier.wait(60), 90), why="")(
+        extra.add(name, name, HostFact(lambda _: barrier.wait(60), 90), why="")(
             lambda *_: passed("ok")
         )
     rows = checked(plan_for(checkout))
@@ -41,12 +43,12 @@ def test_checks_run_at_the_same_time(extra, checkout):
 
 def test_a_hang_or_a_crash_is_a_row_and_the_others_are_told_first(extra, checkout):
     never, told = threading.Event(), []
-    extra.add("hangs", "", Probe(lambda _: never.wait(), 0.2), why="")(lambda *_: passed("ok"))
-    extra.add("waits", "", Probe(lambda _: wait_for(lambda: told, "a row"), 90), why="")(
+    extra.add("hangs", "", HostFact(lambda _: never.wait(), 0.2), why="")(lambda *_: passed("ok"))
+    extra.add("waits", "", HostFact(lambda _: wait_for(lambda: told, "a row"), 90), why="")(
         lambda *_: passed("ok")
     )
-    extra.add("probe", "", Probe(lambda _: 1 / 0), why="")(lambda *_: passed("ok"))
-    extra.add("script", "", Inspection("machine.disk", dict), why="")(lambda *_: passed("ok"))
+    extra.add("probe", "", HostFact(lambda _: 1 / 0), why="")(lambda *_: passed("ok"))
+    extra.add("script", "", RuntimeFact("machine.disk", dict), why="")(lambda *_: passed("ok"))
     extra.add("verdict", "", why="")(lambda _: {}["key"])
 
     rows = checked(plan_for(checkout), on_row=told.append)
@@ -144,6 +146,24 @@ def test_bazels_room_is_measured_in_the_cache(checkout):
         row = checked(plan_for(checkout, tools={tool: ""}, disk_bytes=1 << 60))["disk-build"]
         assert row.status == "fail"
         assert f"free at {folder} " in row.detail
+
+
+@pytest.mark.parametrize(
+    ("recipe", "option"), [("paddle", "build_dir"), ("tensorflow", "output_base")]
+)
+def test_a_build_folder_elsewhere_is_measured_where_it_is(checkout, tmp_path, recipe, option):
+    (scratch := tmp_path / "scratch").mkdir()
+
+    def detail(folder, **where):
+        settings = Settings(source=str(checkout), recipe=recipe, options={option: folder}, **where)
+        plan = make_plan(settings)
+        others = tuple(name for name in known_ids(plan) if name != "disk-build")
+        return checked(plan, settings=replace(settings, skip_checks=others))["disk-build"].detail
+
+    mounts = (Mount(str(scratch), "/fast"),)
+    assert f"free at {scratch} " in detail(f"{scratch}/tree", runtime="local")
+    assert f"free at {scratch} " in detail("/fast/tree", image="a:1", mounts=mounts)
+    assert "inside the container" in detail("/fast/tree", image="a:1")
 
 
 def test_the_probes_run_on_python_3_6_with_a_chinese_path(tmp_path, monkeypatch):

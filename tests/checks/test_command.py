@@ -9,9 +9,9 @@ from tests.checks.helpers import check_json, write
 from tests.rig import require_program
 from tests.rig.cli import stoker
 from tests.standins import nvml
-from tui.checks.definition import Fix
 from tui.checks.facts import System
 from tui.checks.fixes import fix_script, word_fix
+from tui.checks.judgement import Fix
 from tui.model.check import Check
 
 
@@ -24,7 +24,7 @@ def no_make(checkout, tmp_path):
 
 def test_a_folder_with_no_recipe_gets_a_survey_in_which_nothing_fails(checkout):
     rows = check_json(cwd=checkout, expect=0)
-    groups = {"Machine", "Driver", "CUDA", "Docker", "Source", "Tools"}
+    groups = {"Machine", "Driver", "CUDA", "Docker", "Fact", "Tools"}
     assert {row["group"] for row in rows.values()} == groups
     assert all(row["detail"] for row in rows.values())
     assert all(row["fix"] and row["why"] for row in rows.values() if row["status"] == "warn")
@@ -89,12 +89,12 @@ def test_the_fix_script_is_valid_shell_with_the_install_command(no_make):
 )
 def test_a_fix_is_worded_for_the_distribution(manager, is_root, text):
     system = System(manager=manager, is_root=is_root)
-    assert word_fix(Fix(install=("g++", "patchelf")), case("", "").subject(), system)[0] == text
+    assert word_fix(Fix(install=("g++", "patchelf")), case("", "").context(), system)[0] == text
 
 
 def test_only_an_administrators_harmless_commands_are_live_in_the_script():
     fix = Fix("Advice.", as_root=("first",), disruptive=("reboot",), as_user=("export A=1",))
-    text, commands = word_fix(fix, case("", "").subject(), System())
+    text, commands = word_fix(fix, case("", "").context(), System())
     row = Check(id="a", status="warn", detail="one\ntwo\rthree", fix=text, admin_commands=commands)
     passing = Check(id="b", status="pass", fix="other", admin_commands=("other",))
 

@@ -21,20 +21,20 @@ CASES = [
 
 
 def judged(case):
-    subject = case.subject()
-    (definition,) = (d for d in all_definitions(subject.tables, subject.needs) if d.id == case.id)
+    context = case.context()
+    (definition,) = (d for d in all_definitions(context.tables, context.needs) if d.id == case.id)
     assert len(case.facts) == len(definition.facts)
-    return subject, definition.judge(subject, *case.facts)
+    return context, definition.judge(context, *case.facts)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.id}-{case.status}")
 def test_verdict(case):
-    subject, verdict = judged(case)
-    fix, _ = word_fix(verdict.fix, subject, System(manager="apt"))
-    assert verdict.status == case.status, verdict.detail
-    assert verdict.detail
-    assert case.says in f"{verdict.detail}\n{fix}"
-    assert fix or verdict.status in ("pass", "skip")
+    context, judgement = judged(case)
+    fix, _ = word_fix(judgement.fix, context, System(manager="apt"))
+    assert judgement.status == case.status, judgement.detail
+    assert judgement.detail
+    assert case.says in f"{judgement.detail}\n{fix}"
+    assert fix or judgement.status in ("pass", "skip")
 
 
 def test_every_fixs_commands_are_valid_shell():

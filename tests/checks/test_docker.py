@@ -123,16 +123,16 @@ def test_a_socket_that_this_user_may_not_open_names_the_group(docker_engine, che
     script = """
 import os, docker, tui.checks.docker
 from tests.checks.helpers import checked, plan_for
-from tui.checks.definition import Subject
+from tui.checks.definition import CheckContext
 from tui.checks.facts import System
 from tui.checks.machine import Login
 from tui.cuda.tables import load_tables
 from tui.config.settings import Settings
-subject = Subject(Settings(source="/"), plan_for("/", "docker"), load_tables())
-tui.checks.docker.ENGINE.gather(subject)
+context = CheckContext(Settings(source="/"), plan_for("/", "docker"), load_tables())
+tui.checks.docker.ENGINE.gather(context)
 os.setgroups([]); os.setgid(4321); os.setuid(4321)
-engine = tui.checks.docker.ENGINE.gather(subject)
-print(tui.checks.docker.daemon(subject, engine, Login(user="mei"), System()))
+engine = tui.checks.docker.ENGINE.gather(context)
+print(tui.checks.docker.daemon(context, engine, Login(user="mei"), System()))
 """
     said = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "permission denied" in said

@@ -11,7 +11,7 @@ import pytest
 from tests.checks.helpers import git, repository, write
 from tests.rig import require, require_program, require_tool
 from tui.checks import cuda, driver, libraries, source
-from tui.checks.engine import read_gpu_support
+from tui.checks.docker_facts import read_gpu_support
 from tui.checks.facts import DriverAccess, System
 from tui.checks.machine import Login, read_processors
 from tui.inside.probes import driver as driver_probes
@@ -149,7 +149,7 @@ def test_a_library_is_found_through_a_real_loader_cache(probed, tmp_path):
     build = [require_program("cc"), "-shared", "-Wl,-soname,libnccl.so.2", "-o", library]
     subprocess.run([*build, tmp_path / "opt/lib/empty.c"], check=True)
     subprocess.run(["/sbin/ldconfig", "-r", tmp_path], check=True)
-    found = probed(library_probes.nccl, libraries.Installation, {}, {"LD_LIBRARY_PATH": ""})
+    found = probed(library_probes.nccl, libraries.LibraryFiles, {}, {"LD_LIBRARY_PATH": ""})
     assert [library.version for library in found.versioned] == ["2.21.5"]
     assert found.unversioned is None
 
@@ -162,7 +162,7 @@ def test_cudnns_version_is_read_from_whichever_header_has_it(probed, header):
         f"own/include/{header}": defines,
         "own/lib/libcudnn.so": "x",
     }
-    found = probed(library_probes.cudnn, libraries.Installation, files, {"CUDNN_ROOT": "own"})
+    found = probed(library_probes.cudnn, libraries.LibraryFiles, files, {"CUDNN_ROOT": "own"})
     assert found.header.version == "8.9.7"
     assert found.beside.path.endswith("own/lib/libcudnn.so")
 

@@ -2,29 +2,33 @@
 
 from tests.checks.cases import case
 from tui.checks.kubernetes import Cluster
-from tui.checks.lxd import Server
+from tui.checks.lxd import LxdServer
 
 GIB = 1 << 30
 GPUS = {"gpus": "0,1"}
 OWN = {"container": "mine"}
 
 CASES = [
-    case("lxd-daemon", "pass", Server(program="incus", version="6.0"), says="Incus 6.0"),
-    case("lxd-daemon", "fail", Server(problem="denied", advice="Join lxd."), says="Join lxd"),
-    case("lxd-storage", "pass", Server(pool="zfs", pool_free_bytes=90 * GIB), says="90 GiB"),
-    case("lxd-storage", "warn", Server(pool="zfs", pool_free_bytes=4 * GIB), says="stoker clean"),
-    case("lxd-storage", "fail", Server(pool="zfs", pool_free_bytes=GIB // 2)),
-    case("lxd-storage", "fail", Server(), says="root disk"),
-    case("lxd-storage", "skip", Server(problem="denied")),
-    case("lxd-network", "pass", Server(networks=("lxdbr0",)), says="lxdbr0"),
-    case("lxd-network", "warn", Server(), says="no network device"),
-    case("lxd-network", "fail", Server(networks=("br0",), missing_networks=("br0",)), says="br0"),
-    case("lxd-network", "skip", Server(), settings={"network": "none"}),
-    case("lxd-gpu", "pass", Server(nvidia_cards=8), plan=GPUS, says="8 cards, through CDI"),
-    case("lxd-gpu", "pass", Server(has_gpu_device=True), plan=GPUS, settings=OWN),
-    case("lxd-gpu", "fail", Server(), plan=GPUS, settings=OWN, says="device add mine gpu"),
-    case("lxd-gpu", "fail", Server(nvidia_cards=0), plan=GPUS, says="no NVIDIA card"),
-    case("lxd-gpu", "warn", Server(driver="image"), plan=GPUS, says="nvidia-container-cli"),
+    case("lxd-daemon", "pass", LxdServer(program="incus", version="6.0"), says="Incus 6.0"),
+    case("lxd-daemon", "fail", LxdServer(problem="denied", advice="Join lxd."), says="Join lxd"),
+    case("lxd-storage", "pass", LxdServer(pool="zfs", pool_free_bytes=90 * GIB), says="90 GiB"),
+    case(
+        "lxd-storage", "warn", LxdServer(pool="zfs", pool_free_bytes=4 * GIB), says="stoker clean"
+    ),
+    case("lxd-storage", "fail", LxdServer(pool="zfs", pool_free_bytes=GIB // 2)),
+    case("lxd-storage", "fail", LxdServer(), says="root disk"),
+    case("lxd-storage", "skip", LxdServer(problem="denied")),
+    case("lxd-network", "pass", LxdServer(networks=("lxdbr0",)), says="lxdbr0"),
+    case("lxd-network", "warn", LxdServer(), says="no network device"),
+    case(
+        "lxd-network", "fail", LxdServer(networks=("br0",), missing_networks=("br0",)), says="br0"
+    ),
+    case("lxd-network", "skip", LxdServer(), settings={"network": "none"}),
+    case("lxd-gpu", "pass", LxdServer(nvidia_cards=8), plan=GPUS, says="8 cards, through CDI"),
+    case("lxd-gpu", "pass", LxdServer(has_gpu_device=True), plan=GPUS, settings=OWN),
+    case("lxd-gpu", "fail", LxdServer(), plan=GPUS, settings=OWN, says="device add mine gpu"),
+    case("lxd-gpu", "fail", LxdServer(nvidia_cards=0), plan=GPUS, says="no NVIDIA card"),
+    case("lxd-gpu", "warn", LxdServer(driver="image"), plan=GPUS, says="nvidia-container-cli"),
     case("kubernetes-access", "pass", Cluster(context="lab", namespace="me"), says="lab"),
     case("kubernetes-access", "fail", Cluster(denied=("create pods",)), says="create pods"),
     case("kubernetes-access", "fail", Cluster(problem="refused"), says="refused"),

@@ -119,6 +119,33 @@ def test_a_refused_launch_says_why_and_leaves_nothing(cluster, source, kubernete
     assert not cluster.items("pods")
 
 
+@pytest.mark.parametrize(
+    ("memory_gib", "limit", "is_replaced"), [(8, "8Gi", False), (64, "64Gi", True)]
+)
+def test_a_retry_with_more_memory_gets_a_new_pod(cluster, source, memory_gib, limit, is_replaced):
+    cluster.kubectl("create", "--filename=-", stdin=pod_of(make(source, memory=8 << 30)))
+    (first,) = cluster.items("pods")
+    place = {"container": "pod", "namespace": first["metadata"]["namespace"]}
+    placement = Placement(source="/", work="/", cache="/", python="", **place)
+    seen = []
+
+    def look_and_cancel(progress):
+        # This cluster has no kubelet, so the pod would never start.
+        if progress.message.startswith("Waiting"):
+            seen.extend(cluster.items("pods"))
+            raise KeyboardInterrupt
+
+    retried = make(
+        source, kubernetes={"schedule_wait_s": 120}, memory=memory_gib << 30, placement=placement
+    )
+    with pytest.raises(KeyboardInterrupt):
+        retried.launch(look_and_cancel)
+
+    (pod,) = seen
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == limit
+    assert (pod["metadata"]["uid"] != first["metadata"]["uid"]) == is_replaced
+
+
 def test_a_missing_client(source, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
 

@@ -22,7 +22,8 @@ from tests.runtimes.support import (
 from tui.base.errors import StokerError
 from tui.config.settings import LxdSettings, Mount
 from tui.runtimes.lxd import specification
-from tui.telemetry.model import Gpu
+from tui.telemetry import gpus
+from tui.telemetry.model import Gpu, Gpus
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ def test_the_equivalent_command_makes_a_container_that_a_launch_reuses(lxd_engin
         ({"lxd": LxdSettings(profile="absent")}, "profile list"),
         ({"lxd": LxdSettings(client="./evil")}, "lxc or incus"),
         ({"lxd": LxdSettings(cuda_folder="/no/cuda")}, "/no/cuda: it does not exist"),
-        ({"container": "absent"}, "no instance named absent"),
+        ({"container": "absent"}, "No such container: absent"),
         ({"plan": {"gpus": "all"}}, "--gpus none"),
         ({"plan": {"gpus": "7"}}, "no GPU 7"),
     ],
@@ -150,16 +151,17 @@ def test_incus_is_preferred_where_it_is_installed(make, lxd_engine, monkeypatch,
     assert make().equivalent().startswith("incus init")
 
 
-def test_lxd_accepts_gpus_by_pci_address(lxd_engine):
-    gpus = [Gpu(index=n, uuid=f"GPU-{n}a", pci_address=f"0000:{n}7:00.0") for n in range(3)]
-    chosen = specification.chosen_gpus("2,GPU-0a", gpus)
-    devices = specification.gpu_devices(chosen, specification.Traits(driver="runtime"))
+def test_lxd_accepts_gpus_by_pci_address(lxd_engine, monkeypatch):
+    cards = [Gpu(index=n, uuid=f"GPU-{n}a", pci_address=f"0000:{n}7:00.0") for n in range(3)]
+    monkeypatch.setattr(gpus, "read_gpus", lambda: Gpus(devices=tuple(cards)))
+    chosen = "2,GPU-0a"
+    devices = specification.gpu_devices(chosen, specification.ServerFeatures(driver="runtime"))
 
     lxd_engine.lxc("init", lxd_engine.image, "trial", stdin=json.dumps({"devices": devices}))
 
     (instance,) = lxd_engine.containers()
     assert [d["pci"] for d in instance["devices"].values()] == ["0000:27:00.0", "0000:07:00.0"]
-    by_cdi = specification.gpu_devices(chosen, specification.Traits(driver="cdi"))
+    by_cdi = specification.gpu_devices(chosen, specification.ServerFeatures(driver="cdi"))
     assert [d["id"] for d in by_cdi.values()] == ["nvidia.com/gpu=2", "nvidia.com/gpu=0"]
 
 
@@ -188,8 +190,8 @@ def test_an_ordinary_user_needs_the_group_and_owns_what_is_built(lxd_engine, ope
 def test_ids_that_the_daemon_may_not_map_are_explained(make, lxd_engine, monkeypatch):
     monkeypatch.setattr("os.getuid", lambda: 4242)
     monkeypatch.setattr(
-        "tui.runtimes.lxd.runtime.traits_of",
-        lambda *_, **__: specification.Traits(ownership="idmap"),
+        "tui.runtimes.lxd.runtime.features_of",
+        lambda *_, **__: specification.ServerFeatures(ownership="idmap"),
     )
 
     with pytest.raises(StokerError, match="root:4242:1"):

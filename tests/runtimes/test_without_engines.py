@@ -8,13 +8,12 @@ import pytest
 
 from tests.rig import require_tool
 from tests.rig.cli import detach, environment, folder, stoker, wait_for_end
-from tests.runtimes.support import make_runtime, project
-from tests.standins import nvml
+from tests.runtimes.support import launch, make_runtime, project
+from tests.standins.engine import PretendEngine
 from tui.config.settings import DockerSettings, Mount
-from tui.runtimes import container, layout, ownership
 from tui.runtimes import environment as variables
+from tui.runtimes import layout, ownership
 from tui.runtimes.docker.engine import Traits, traits_of
-from tui.runtimes.execution import ClientExecution
 
 
 @pytest.fixture(autouse=True)
@@ -55,15 +54,6 @@ def test_an_equivalent_needs_neither_an_engine_nor_the_sdk(stoker_home):
     subprocess.run([sys.executable, "-c", script], env=environment({"PATH": ""}), check=True)
 
     assert not stoker_home.exists()
-
-
-def test_free_gpus_are_chosen_at_launch(tmp_path):
-    with nvml.gpu_program(tmp_path) as pid:
-        gpus = [nvml.Gpu(), nvml.Gpu(processes=[nvml.Process(pid)]), nvml.Gpu()]
-        script = "from tui.runtimes.container import resolve_gpus; print(resolve_gpus('free'))"
-        env = environment(nvml.environment(tmp_path, gpus))
-
-        assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"0,2\n"
 
 
 @pytest.mark.parametrize(
@@ -151,14 +141,12 @@ def test_git_trusts_each_submodule_by_name(tmp_path):
 
 
 def test_container_operations_run_on_python_3_6_in_an_ascii_locale(tmp_path, monkeypatch):
-    python = str(require_tool("py36/bin/python"))
     monkeypatch.setattr(layout, "BASE", str(tmp_path / "base"))
     source = project(tmp_path, "源码")
-    runtime = make_runtime("docker", source)
-    runtime._start = lambda argv: ClientExecution(["env", "LC_ALL=C", python, *argv[1:]])
-    runtime._open = lambda _: container.Opened(source=str(source))
-    monkeypatch.setattr(container.interpreter, "provide", lambda *_: python)
+    variables = {"LC_ALL": "C", "PATH": f"{require_tool('py36/bin')}:/usr/bin:/bin"}
+    runtime = PretendEngine(source, variables)
     work = runtime.launch(lambda _: None).work
+    assert "py36" in runtime.placement.python
 
     runtime.copy_in(source.parent / "源码", f"{work}/副本")
     runtime.copy_out(f"{work}/副本/tiny.toml", tmp_path / "back")
@@ -188,3 +176,21 @@ def test_clean_shows_first_and_takes_only_old_finished_runs(tmp_path):
         assert "no container" in stoker("snapshot", recent, expect=2).stderr
     finally:
         stoker("stop", live)
+
+
+def test_the_local_runtime_names_the_settings_that_it_ignores(tmp_path):
+    plain = make_runtime("local", tmp_path, docker=DockerSettings(context="lab"), jobs=3)
+    given = make_runtime("local", tmp_path, cpus=2, network="none", dockerfile="/Dockerfile")
+
+    assert launch(plain) == []
+    assert launch(given)[0].message.endswith("no effect: dockerfile, cpus, network")
+
+
+def test_a_container_keeps_the_name_that_earlier_releases_gave_it(monkeypatch):
+    monkeypatch.setattr(ownership, "owner", lambda: "owner")
+    monkeypatch.setattr(ownership, "user_name", lambda: "mei")
+    monkeypatch.setattr(layout, "cache_mount", lambda: Mount("/cache", "/cache"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+
+    for kind, digest in (("docker", "d78f1144e644"), ("lxd", "5b3ca404e041")):
+        assert f"stoker-mei-src-{digest}" in make_runtime(kind, "/src", "image:1").equivalent()

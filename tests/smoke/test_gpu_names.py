@@ -31,9 +31,8 @@ def test_a_container_s_own_numbers_are_never_shown(monkeypatch, remote, node, de
     host = Gpus(devices=tuple(Gpu(index=i, uuid=f"GPU-{uuid}") for i, uuid in enumerate("abcd")))
     monkeypatch.setattr(gpu_names, "read_gpus", lambda: host)
     bench = Bag(
-        runtime=Bag(placement=Bag(remote=remote)),
+        runtime=Bag(placement=Bag(remote=remote), traits=Bag(has_container=True)),
         settings=Bag(smoke=Bag(nodes=1)),
-        plan=Bag(runtime="docker"),
     )
     ladder = LadderState(Spec("nccl", "gpu"), gpu_names.host_indices(bench))
     if node:

@@ -1,17 +1,23 @@
-"""Commands on the host. Every one goes through plumbum, as a list of arguments."""
+"""Commands on the host. Each is a plumbum command, made from a list of arguments.
+
+plumbum binds the arguments, variables and folder, and starts the process. The wait in `run` is
+ours, because plumbum's timeout kills only the first process and then waits for its output to
+close. A child, such as git's HTTPS helper, would keep it open, so `run` kills the process group.
+"""
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-from plumbum import CommandNotFound, local
+from plumbum.commands.base import BoundEnvCommand
+from plumbum.machines.local import LocalCommand, LocalMachine
 
 from tui.base.errors import StokerError
 from tui.base.text import last_line
@@ -20,7 +26,6 @@ NOT_FOUND = 127
 TIMED_OUT = 124
 
 _PR_SET_PDEATHSIG = 1
-_ENVIRONMENT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,16 @@ class Completed:
             raise StokerError(f"{failure}: {self.reason}", next_step)
 
 
+class _BareMachine(LocalMachine):
+    """Unlike plumbum's `local`, it does not add the variables that were set at import time."""
+
+    env = cast(Any, {})
+
+
+class _HostCommand(LocalCommand):
+    machine = _BareMachine()
+
+
 def spawn(
     argv: Sequence[str],
     *,
@@ -55,17 +70,25 @@ def spawn(
 
     Raises `StokerError` when the program cannot be started.
     """
+    variables = {**os.environ, **(env or {})}
+    name, search_path = argv[0], variables.get("PATH", os.defpath)
+    program = name if "/" in name else shutil.which(name, path=search_path)
+    if not program:
+        raise StokerError(f"{name}: command not found")
     try:
-        # plumbum keeps one environment for all threads, as it was at import.
-        with _ENVIRONMENT_LOCK:
-            local.env.clear()
-            local.env.update({**os.environ, **(env or {})})
-            process = local[argv[0]].popen(argv[1:], cwd=str(cwd or "."), **popen_options)
-    except CommandNotFound:
-        raise StokerError(f"{argv[0]}: command not found") from None
+        bound = _HostCommand(os.path.abspath(program))[tuple(argv[1:])]
+        # This is `with_env` and `with_cwd` in one, and it also takes a variable named `self`.
+        command = BoundEnvCommand(bound, variables, str(cwd or "."))
+        return cast("subprocess.Popen[bytes]", command.popen(**popen_options))
     except OSError as error:
-        raise StokerError(f"{argv[0]}: {error.strerror}") from None
-    return cast("subprocess.Popen[bytes]", process)
+        raise StokerError(f"{name}: {error.strerror}") from None
+
+
+def run_on_terminal(
+    argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
+) -> int:
+    """Run with this process's own streams, and return the exit status."""
+    return spawn(argv, env=env, cwd=cwd, stdin=None, stdout=None, stderr=None).wait()
 
 
 @cache
@@ -96,7 +119,8 @@ def run(
     try:
         stdout, stderr = process.communicate(stdin, timeout_s)
     except BaseException as error:
-        # Ctrl-C does not reach its session. No wait: one stuck in a driver outlives SIGKILL.
+        # Ctrl-C does not reach the new session, so the group is killed for that too. It is not
+        # waited for, because a process that is stuck in a driver survives SIGKILL.
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
         if not isinstance(error, subprocess.TimeoutExpired):

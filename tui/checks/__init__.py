@@ -1,1 +1,1 @@
-"""The checklist: probes gather facts, and verdicts are pure functions of them."""
+"""The checklist: each check asks for facts, and judges them in a pure function."""

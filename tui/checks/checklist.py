@@ -1,48 +1,41 @@
-"""Chooses the checks for a plan and a phase, runs them, and words their rows."""
+"""Chooses the checks for a plan and a phase, runs them, and turns their results into rows."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
+from tui import runtimes
 from tui.base.errors import StokerError, UsageError
 from tui.base.hints import canonical, suggest
-from tui.base.secrets import Masker
+from tui.base.secrets import Masker, masker
 from tui.base.text import strip_controls
 from tui.checks import tools
-from tui.checks.definition import (
-    NO_RECIPE,
-    Definition,
-    Inspection,
-    Subject,
-    Verdict,
-    skipped,
-    warned,
-)
+from tui.checks.definition import NO_RECIPE, CheckContext, Definition, RuntimeFact
 from tui.checks.facts import SYSTEM, System
 from tui.checks.fixes import word_fix
-from tui.checks.gathering import Source, gather
+from tui.checks.gathering import Fact, gather
 from tui.checks.inspector import NoAnswerError
+from tui.checks.judgement import Judgement, skipped, warned
+from tui.config.runtimes import RUNTIMES
 from tui.config.settings import Settings
 from tui.cuda.tables import Tables, load_tables
-from tui.model.check import KERNELS_CHECK, Check, Phase, Status
+from tui.model.check import KERNELS_CHECK, Check, Phase
 from tui.model.plan import Needs, Plan
 from tui.runtimes.base import Runtime
 
-# Modules of this package that each keep a `Group` in `CHECKS`, in the order shown.
+# The modules of this package that keep a `CheckGroup` in `CHECKS`, in the order shown. A module
+# that is named after a runtime is loaded only for that runtime.
 _GROUPS = (
     "machine",
     "disks",
     "driver",
     "cuda",
     "libraries",
-    "docker",
-    "lxd",
-    "kubernetes",
+    *(name for name in RUNTIMES if find_spec(f"tui.checks.{name}")),
     "source",
     "network",
 )
-_RUNTIMES = ("docker", "lxd", "kubernetes")
 
 
 def _group(module: str) -> list[Definition]:
@@ -63,7 +56,7 @@ def known_ids(plan: Plan | None = None) -> list[str]:
 def validate_skips(names: Iterable[str], plan: Plan | None = None) -> None:
     """Raise `UsageError` for a name that is no check's id.
 
-    A recipe may name any tool or module, so with no plan their ids are taken on trust.
+    A recipe may name any tool or module, so with no plan any such id is accepted.
     """
     doubtful = [n for n in names if plan or not canonical(n).startswith(("tool_", "module_"))]
     known = known_ids(plan) if doubtful else []
@@ -75,15 +68,14 @@ def validate_skips(names: Iterable[str], plan: Plan | None = None) -> None:
 
 
 def survey_plan(settings: Settings) -> Plan:
-    """Stands in where no recipe fits. It needs only what the settings ask for outright."""
+    """A plan for a folder that no recipe fits. It needs only what the settings ask for."""
     from tui.recipes.hardware import image_cuda
 
-    containerised = settings.image or settings.container or settings.dockerfile
     gpus = settings.gpus or "none"
     return Plan(
         recipe=NO_RECIPE,
         source=settings.source,
-        runtime=settings.runtime or ("docker" if containerised else "local"),
+        runtime=settings.runtime or ("docker" if settings.implying_docker else "local"),
         image=settings.image,
         image_cuda=image_cuda(settings.image or ""),
         gpus=gpus,
@@ -92,101 +84,85 @@ def survey_plan(settings: Settings) -> Plan:
     )
 
 
-def _is_remote(settings: Settings, plan: Plan, runtime: Runtime | None) -> bool:
-    if runtime is not None and runtime.placement.remote:
-        return True
-    if plan.runtime == "docker":
-        from tui.checks.engine import is_remote
-
-        return is_remote(settings)
-    return plan.runtime == "kubernetes"
-
-
-def _candidates(subject: Subject, *, survey: bool, deep: bool) -> list[Definition]:
-    runtime = subject.plan.runtime
-    engine = "docker" if survey and runtime == "local" else runtime
-    modules = [name for name in _GROUPS if name == engine or name not in _RUNTIMES]
-    surveyed = [name for name, tool in subject.tables.tools.items() if tool.survey]
+def _candidates(context: CheckContext, *, survey: bool, deep: bool) -> list[Definition]:
+    # A survey of the host also shows whether Docker could be used.
+    engine = "docker" if survey and context.builds_on_host else context.plan.runtime
+    modules = [name for name in _GROUPS if name == engine or name not in RUNTIMES]
+    surveyed = [name for name, tool in context.tables.tools.items() if tool.survey]
     found = [definition for module in modules for definition in _group(module)]
-    found += tools.definitions(subject.needs, surveyed)
-    found = [d for d in found if survey or d.need(subject) != "unrelated"]
+    found += tools.definitions(context.needs, surveyed)
+    found = [d for d in found if survey or d.need(context) != "unrelated"]
     return found + (_group("deep") if deep else [])
 
 
-def _due(definition: Definition, subject: Subject) -> list[Phase]:
+def _due(definition: Definition, context: CheckContext) -> list[Phase]:
     """The phases in which a check is judged."""
-    if set(definition.from_setup) & set(subject.needs.from_setup):
+    if set(definition.from_setup) & set(context.needs.from_setup):
         # The checkout is there before setup, so its state can be told already.
         return ["host", "prepared"] if definition.where == "source" else ["prepared"]
-    if definition.where == "host" or (definition.where == "source" and not subject.remote):
+    if definition.where == "host" or (definition.where == "source" and not context.remote):
         return ["host"]
-    if subject.plan.runtime == "local":
+    if context.builds_on_host:
         # Once a run has started, the checkout's own programs may be asked too.
-        again = any(isinstance(f, Inspection) and f.runs_programs for f in definition.facts)
+        again = any(isinstance(f, RuntimeFact) and f.runs_programs for f in definition.facts)
         return ["host", "launched"] if again else ["host"]
-    return (
-        ["host", "launched"] if definition.where == "both" and not subject.remote else ["launched"]
+    if definition.where == "both" and not context.remote:
+        return ["host", "launched"]
+    return ["launched"]
+
+
+def _judge(definition: Definition, context: CheckContext, facts: Sequence[Any]) -> Judgement:
+    """A fact that could not be gathered is an exception, and makes the row a warning."""
+    try:
+        for fact in facts:
+            if isinstance(fact, Exception):
+                raise fact
+        return definition.judge(context, *facts)
+    except NoAnswerError as error:
+        advice = "Run the check again. A dead mount, a stuck driver or heavy load can do this."
+        return warned(f"Could not be judged: {error}", advice)
+    except StokerError as error:
+        return warned(f"Could not be judged: {error.cause}", error.next_step)
+    except Exception as error:
+        return warned(f"The check crashed: {error!r}", "Report this to Stoker's maintainers.")
+
+
+def _row(
+    definition: Definition,
+    context: CheckContext,
+    judgement: Judgement,
+    system: System,
+    run_masker: Masker,
+) -> Check:
+    need, status, detail = definition.need(context), judgement.status, judgement.detail
+    if judgement.absent and need == "unrelated" and context.plan.recipe != NO_RECIPE:
+        status, detail = "skip", f"{detail.removesuffix('.')}; this build does not need it"
+    elif status == "fail" and need != "required":
+        status = "warn"
+    fix, commands = ("", ()) if status == "skip" else word_fix(judgement.fix, context, system)
+
+    def clean(text: str) -> str:
+        return run_masker.text(strip_controls(text))
+
+    return Check(
+        id=definition.id,
+        status=status,
+        title=clean(definition.title),
+        group=definition.group,
+        detail=clean(detail),
+        why=definition.why,
+        fix=clean(fix),
+        # Masking could unbalance a command's quotes, and a line break could split it.
+        admin_commands=tuple(c for c in commands if c.splitlines() == [clean(c)]),
     )
 
 
-class _Rows:
-    """Turns verdicts into rows."""
-
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self._masker = Masker({**os.environ, **subject.settings.env})
-
-    def judge(self, definition: Definition, facts: Sequence[Any], system: Any) -> Check:
-        try:
-            for fact in facts:
-                if isinstance(fact, Exception):
-                    raise fact
-            verdict = definition.judge(self._subject, *facts)
-        except NoAnswerError as error:
-            advice = "Run the check again. A dead mount, a stuck driver or heavy load can do this."
-            verdict = warned(f"Could not be judged: {error}", advice)
-        except StokerError as error:
-            verdict = warned(f"Could not be judged: {error.cause}", error.next_step)
-        except Exception as error:
-            verdict = warned(
-                f"The check crashed: {error!r}", "Report this to Stoker's maintainers."
-            )
-        return self.row(definition, verdict, system if isinstance(system, System) else System())
-
-    def row(self, definition: Definition, verdict: Verdict, system: System) -> Check:
-        status, detail = self._soften(definition, verdict)
-        fix, commands = word_fix(verdict.fix, self._subject, system)
-        return Check(
-            id=definition.id,
-            status=status,
-            title=self._clean(definition.title),
-            group=definition.group,
-            detail=self._clean(detail),
-            why=definition.why,
-            fix="" if status == "skip" else self._clean(fix),
-            # Masking could unbalance a command's quotes, and a line break could split it.
-            admin_commands=tuple(
-                c for c in commands if status != "skip" and c.splitlines() == [self._clean(c)]
-            ),
-        )
-
-    def _soften(self, definition: Definition, verdict: Verdict) -> tuple[Status, str]:
-        need = definition.need(self._subject)
-        if verdict.absent and need == "unrelated" and self._subject.plan.recipe != NO_RECIPE:
-            return "skip", f"{verdict.detail.removesuffix('.')}; this build does not need it"
-        if verdict.status == "fail" and need != "required":
-            return "warn", verdict.detail
-        return verdict.status, verdict.detail
-
-    def _clean(self, text: str) -> str:
-        return self._masker.text(strip_controls(text))
-
-
-def _postponed(definition: Definition, subject: Subject) -> Verdict:
-    if "prepared" in _due(definition, subject):
+def _postponed(definition: Definition, context: CheckContext) -> Judgement:
+    if "prepared" in _due(definition, context):
         return skipped("Checked after the setup stage, which provides it")
-    place = "pod" if subject.plan.runtime == "kubernetes" else "container"
-    return skipped(f"Checked inside the {place}, once it is up")
+    return skipped(
+        f"Checked inside the {context.traits.container_noun or 'runtime'}, once it is up"
+    )
 
 
 def run_checks(
@@ -206,32 +182,37 @@ def run_checks(
     fails. `on_row` gets each row as it is ready, in the calling thread.
     """
     runtime = None if phase == "host" else runtime
-    subject = Subject(settings, plan, load_tables(), phase, _is_remote(settings, plan, runtime))
-    candidates = _candidates(subject, survey=survey or plan.recipe == NO_RECIPE, deep=deep)
+    remote = runtimes.create(settings, plan, "check").is_remote
+    if runtime is not None:
+        remote = remote or runtime.placement.remote
+    context = CheckContext(settings, plan, load_tables(), phase, remote)
+    candidates = _candidates(context, survey=survey or plan.recipe == NO_RECIPE, deep=deep)
     overridden = set(map(canonical, settings.skip_checks))
-    rows, done = _Rows(subject), dict[str, Check]()
+    run_masker = masker()
+    facts: dict[Fact, Any] = {}
+    done: dict[str, Check] = {}
 
-    def finish(row: Check) -> None:
-        done[row.id] = row
+    def finish(definition: Definition, judgement: Judgement) -> None:
+        system = found if isinstance(found := facts.get(SYSTEM), System) else System()
+        row = done[definition.id] = _row(definition, context, judgement, system, run_masker)
         if on_row:
             on_row(row)
 
     waiting = []
     for definition in candidates:
-        due = phase in _due(definition, subject)
+        due = phase in _due(definition, context)
         if canonical(definition.id) in overridden:
             if due or phase == "host":
-                finish(rows.row(definition, skipped("Skipped, as you asked"), System()))
+                finish(definition, skipped("Skipped, as you asked"))
         elif due:
             waiting.append(definition)
         elif phase == "host":
-            finish(rows.row(definition, _postponed(definition, subject), System()))
+            finish(definition, _postponed(definition, context))
 
-    sources = list(dict.fromkeys(s for d in waiting for s in (SYSTEM, *d.facts)))
-    facts: dict[Source, Any] = {}
-    for source, result in gather(sources, subject, runtime):
-        facts[source] = result
+    wanted = list(dict.fromkeys(s for d in waiting for s in (SYSTEM, *d.facts)))
+    for fact, result in gather(wanted, context, runtime):
+        facts[fact] = result
         for each in waiting:
             if each.id not in done and all(s in facts for s in (SYSTEM, *each.facts)):
-                finish(rows.judge(each, [facts[s] for s in each.facts], facts[SYSTEM]))
+                finish(each, _judge(each, context, [facts[s] for s in each.facts]))
     return [done[d.id] for d in candidates if d.id in done]

@@ -6,24 +6,21 @@ import shlex
 
 from msgspec import Struct
 
-from tui.base.versions import release, version
+from tui.base.versions import Version, release, version
 from tui.checks.definition import (
-    Fix,
-    Group,
-    Inspection,
+    CheckContext,
+    CheckGroup,
     Need,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
 )
-from tui.checks.facts import DEFERRED, DRIVER_ACCESS, GPUS, DriverAccess, chosen_gpus, some
+from tui.checks.driver import gpu_need
+from tui.checks.facts import DEFERRED, DRIVER_ACCESS, GPUS, DriverAccess, some
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.cuda.architectures import dotted
 from tui.cuda.tables import Tables
 from tui.inside.ladder.compat import CONSUMER_CARDS
+from tui.telemetry.gpus import candidate_gpus
 from tui.telemetry.model import Gpus
 
 
@@ -62,27 +59,27 @@ class Compiler(Struct, frozen=True, kw_only=True):
     others: dict[str, str] = {}
 
 
-TOOLKIT = Inspection(
+TOOLKIT = RuntimeFact(
     "toolkit.toolkit",
     Toolkit,
-    lambda subject: {"by_home": bool(subject.plan.options.get("CUDA_HOME"))},
+    lambda context: {"by_home": bool(context.plan.options.get("CUDA_HOME"))},
     runs_programs=True,
 )
-COMPILER = Inspection("toolkit.host_compiler", Compiler, runs_programs=True)
-REMOTE_CAPABILITIES = Inspection(
+COMPILER = RuntimeFact("toolkit.host_compiler", Compiler, runs_programs=True)
+REMOTE_CAPABILITIES = RuntimeFact(
     "driver.remote_capabilities", list[str], lambda s: {"wanted": s.remote}, runs_programs=True
 )
 
-CHECKS = Group("CUDA", lambda subject: required_if(subject.needs.cuda))
+CHECKS = CheckGroup("CUDA", lambda context: required_if(context.needs.cuda))
 
 _NO_NVCC = skipped("No working nvcc")
 _EXTEND = "Check NVIDIA's release notes. A file in ~/.config/stoker/checks/ can add the version."
 
 
-def _runs_cuda(subject: Subject) -> Need:
+def _runs_cuda(context: CheckContext) -> Need:
     """Compiling alone needs no driver and no GPU."""
-    has_cuda = subject.needs.cuda or subject.plan.image_cuda
-    return required_if(subject.needs.gpu and has_cuda, subject.uses_gpus and has_cuda)
+    has_cuda = context.needs.cuda or context.plan.image_cuda
+    return gpu_need(context) if has_cuda else "unrelated"
 
 
 def _put_first(folder: str) -> Fix:
@@ -105,13 +102,13 @@ def _home_of(nvcc: Nvcc) -> str:
     where="build",
     from_setup=("cuda",),
 )
-def nvcc_works(subject: Subject, toolkit: Toolkit) -> Verdict:
+def nvcc_works(context: CheckContext, toolkit: Toolkit) -> Judgement:
     nvcc = toolkit.nvcc
     if nvcc is None:
         if toolkit.installed:
             newest = max(toolkit.installed, key=lambda path: version(path.rpartition("-")[2]))
             return failed(f"nvcc is not on PATH, though {newest} has one", _put_first(newest))
-        if subject.in_runtime_container:
+        if context.in_runtime_container:
             advice = "Use a `devel` image: `base` and `runtime` images have no compiler."
             return failed("The image has no nvcc", advice, absent=True)
         advice = "Build in an image (`--runtime docker`), or install it from NVIDIA's repository."
@@ -134,7 +131,7 @@ def nvcc_works(subject: Subject, toolkit: Toolkit) -> Verdict:
     where="build",
     from_setup=("cuda",),
 )
-def one_toolkit(subject: Subject, toolkit: Toolkit) -> Verdict:
+def one_toolkit(context: CheckContext, toolkit: Toolkit) -> Judgement:
     nvcc, variable = toolkit.nvcc, toolkit.home_variable
     if not nvcc or not nvcc.version:
         return _NO_NVCC
@@ -143,11 +140,13 @@ def one_toolkit(subject: Subject, toolkit: Toolkit) -> Verdict:
         return (failed if variable == "CUDA_HOME" else warned)(
             f"{variable} is {toolkit.home}, which has no bin/nvcc", _put_first(_home_of(nvcc))
         )
-    rival = toolkit.in_home or toolkit.default
-    found = [each for each in (nvcc, toolkit.on_path, rival) if each and each.version]
+    other = toolkit.in_home or toolkit.default
+    found = [each for each in (nvcc, toolkit.on_path, other) if each and each.version]
     releases = {release(each.version): each for each in found}
     if len(releases) == 1:
-        several = f" of the {len(toolkit.installed)} installed" if toolkit.installed[1:] else ""
+        several = (
+            f" of the {len(toolkit.installed)} installed" if len(toolkit.installed) > 1 else ""
+        )
         return passed(f"Both lead to CUDA {release(nvcc.version)}{several}")
     detail = " but ".join(f"{each.path} is {name}" for name, each in releases.items())
     detail += f"; {variable} is {toolkit.home}" if variable else "; CUDA_HOME is not set"
@@ -155,18 +154,18 @@ def one_toolkit(subject: Subject, toolkit: Toolkit) -> Verdict:
     return (failed if clash else warned)(detail, _put_first(_home_of(toolkit.in_home or nvcc)))
 
 
-def _cuda_version(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> str | None:
+def _cuda_version(context: CheckContext, toolkit: Toolkit, access: DriverAccess) -> str | None:
     """The host's own toolkit says nothing about a container's."""
-    if subject.before_container:
-        return subject.plan.image_cuda
+    if context.before_container:
+        return context.plan.image_cuda
     if toolkit.nvcc and toolkit.nvcc.version:
         return release(toolkit.nvcc.version)
-    named = access.image_cuda or subject.plan.image_cuda
+    named = access.image_cuda or context.plan.image_cuda
     return release(named) if named and version(named) else None
 
 
-def _no_cuda(subject: Subject) -> Verdict:
-    if subject.before_container:
+def _no_cuda(context: CheckContext) -> Judgement:
+    if context.before_container:
         return skipped("The image's name has no CUDA version. Checked once its container is up")
     return _NO_NVCC
 
@@ -178,19 +177,19 @@ def _no_cuda(subject: Subject) -> Verdict:
     DRIVER_ACCESS,
     why="A checkout stops at a CUDA that is too old for it, and PyTorch compiles an extension "
     "only with a toolkit of its own major version.",
-    need=lambda subject: required_if(subject.needs.cuda and subject.needs.cuda_range.describe()),
+    need=lambda context: required_if(context.needs.cuda and context.needs.cuda_range.describe()),
     where="both",
     from_setup=("cuda",),
 )
-def version_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> Verdict:
-    cuda, allowed = _cuda_version(subject, toolkit, access), subject.needs.cuda_range
+def version_fits(context: CheckContext, toolkit: Toolkit, access: DriverAccess) -> Judgement:
+    cuda, allowed = _cuda_version(context, toolkit, access), context.needs.cuda_range
     if not cuda:
-        return _no_cuda(subject)
+        return _no_cuda(context)
     if not allowed.describe():
         return skipped("The recipe takes any CUDA")
     detail = f"The build is for {allowed.describe()}, and this is CUDA {cuda}"
     fix = "Give an `--image` that has such a toolkit."
-    if subject.plan.runtime == "local":
+    if context.builds_on_host:
         fix = (
             "Install such a toolkit, and name it in CUDA_HOME. conda can, without root: "
             "`conda install -c conda-forge cuda-toolkit=VERSION`."
@@ -206,32 +205,39 @@ def version_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> Ve
     TOOLKIT,
     DRIVER_ACCESS,
     why="nvcc stops with `Unsupported gpu architecture` at the first kernel, often an hour in.",
-    need=lambda subject: required_if(subject.needs.cuda and subject.plan.architectures),
+    need=lambda context: required_if(context.needs.cuda and context.plan.architectures),
     where="both",
     from_setup=("cuda",),
 )
-def targets_fit(subject: Subject, toolkit: Toolkit, access: DriverAccess) -> Verdict:
-    cuda, targets = _cuda_version(subject, toolkit, access), subject.plan.architectures
+def targets_fit(context: CheckContext, toolkit: Toolkit, access: DriverAccess) -> Judgement:
+    cuda, targets = _cuda_version(context, toolkit, access), context.plan.architectures
     if not targets:
         return skipped("The build names no architectures")
     if not cuda:
-        return _no_cuda(subject)
+        return _no_cuda(context)
     for target in targets:
-        if not _knows(subject, toolkit, cuda, target):
-            nearest = subject.tables.nearest_capability(cuda, version(target))
-            fix = _use_another_cuda(target, subject.tables)
+        if not _knows(context, toolkit, cuda, target):
+            nearest = context.tables.nearest_capability(cuda, version(target))
+            fix = _use_another_cuda(target, context.tables)
             if nearest and dotted(nearest) != target:
-                fix += (
-                    f" Or name {dotted(nearest)}, whose code runs there, in the recipe's options."
-                )
+                fix += _name_instead(nearest)
             return failed(f"The build is for capability {target}, which CUDA {cuda} lacks", fix)
     return passed(f"CUDA {cuda} compiles for {some(targets)}")
 
 
-def _knows(subject: Subject, toolkit: Toolkit, cuda: str, capability: str) -> bool:
-    """An nvcc that is at hand is believed before the tables."""
-    listed = toolkit.nvcc.capabilities if toolkit.nvcc and not subject.before_container else ()
-    return capability in listed if listed else subject.tables.compiles(cuda, version(capability))
+def _name_instead(nearest: Version) -> str:
+    return f" Or name {dotted(nearest)}, whose code runs there, in the recipe's options."
+
+
+def _listed_by_nvcc(context: CheckContext, toolkit: Toolkit) -> tuple[str, ...]:
+    """The host's own nvcc says nothing about a container's."""
+    return toolkit.nvcc.capabilities if toolkit.nvcc and not context.before_container else ()
+
+
+def _knows(context: CheckContext, toolkit: Toolkit, cuda: str, capability: str) -> bool:
+    """nvcc's own list is used where there is one, and otherwise the tables."""
+    listed = _listed_by_nvcc(context, toolkit)
+    return capability in listed if listed else context.tables.compiles(cuda, version(capability))
 
 
 def _newest_for(driver: str, tables: Tables) -> str | None:
@@ -245,21 +251,23 @@ def _newest_for(driver: str, tables: Tables) -> str | None:
     TOOLKIT,
     DRIVER_ACCESS,
     GPUS,
-    why="What a too new toolkit builds fails only when it runs, with `driver version is "
+    why="If the toolkit is too new, the build works but its result fails with `driver version is "
     "insufficient`.",
     need=_runs_cuda,
     where="both",
     from_setup=("cuda",),
 )
-def driver_fits(subject: Subject, toolkit: Toolkit, access: DriverAccess, gpus: Gpus) -> Verdict:
-    cuda, tables = _cuda_version(subject, toolkit, access), subject.tables
+def driver_fits(
+    context: CheckContext, toolkit: Toolkit, access: DriverAccess, gpus: Gpus
+) -> Judgement:
+    cuda, tables = _cuda_version(context, toolkit, access), context.tables
     driver = access.module_version or gpus.driver_version
     if not driver:
         return skipped("No driver is loaded")
     if not cuda:
-        return _no_cuda(subject)
+        return _no_cuda(context)
     takes_compat = not any(re.search(CONSUMER_CARDS, gpu.name or "") for gpu in gpus.devices)
-    if takes_compat and access.libcuda and access.libcuda.compat and not subject.before_container:
+    if takes_compat and access.libcuda and access.libcuda.compat and not context.before_container:
         driver = max(driver, access.libcuda.version or "", key=version)
     row = tables.cuda.get(cuda)
     floors = (tables.driver_floors.get(cuda.partition(".")[0]), row.driver if row else None)
@@ -301,31 +309,31 @@ def _use_another_cuda(capability: str, tables: Tables) -> str:
     from_setup=("cuda",),
 )
 def capabilities_fit(
-    subject: Subject, toolkit: Toolkit, access: DriverAccess, gpus: Gpus, remote: list[str]
-) -> Verdict:
-    pairs = {gpu.compute_capability for gpu in chosen_gpus(subject, gpus)}
+    context: CheckContext, toolkit: Toolkit, access: DriverAccess, gpus: Gpus, remote: list[str]
+) -> Judgement:
+    pairs = {gpu.compute_capability for gpu in candidate_gpus(context.plan.gpus, gpus)}
     present = remote or [f"{major}.{minor}" for major, minor in sorted(filter(None, pairs))]
-    cuda = _cuda_version(subject, toolkit, access)
+    cuda = _cuda_version(context, toolkit, access)
     if not present:
-        return skipped("No GPU tells its compute capability")
+        return skipped("No GPU reports its compute capability")
     if not cuda:
-        return _no_cuda(subject)
-    listed = toolkit.nvcc.capabilities if toolkit.nvcc and not subject.before_container else ()
-    row = subject.tables.cuda.get(cuda)
+        return _no_cuda(context)
+    listed = _listed_by_nvcc(context, toolkit)
+    row = context.tables.cuda.get(cuda)
     if not listed and row is None:
         return warned(f"CUDA {cuda} is not in Stoker's table", _EXTEND)
     known = sorted(listed or (row.capabilities if row else ()), key=version)
     lowest, highest = known[0], known[-1]
     for capability in present:
-        if _knows(subject, toolkit, cuda, capability):
+        if _knows(context, toolkit, cuda, capability):
             continue
-        fix = _use_another_cuda(capability, subject.tables)
+        fix = _use_another_cuda(capability, context.tables)
         detail = f"CUDA {cuda} does not compile for capability {capability}"
-        nearest = subject.tables.nearest_capability(cuda, version(capability))
+        nearest = context.tables.nearest_capability(cuda, version(capability))
         if nearest and dotted(nearest) != capability:
             return warned(
                 f"{detail}, though its code for {dotted(nearest)} runs there",
-                f"{fix} Or name {dotted(nearest)} as the architecture in the recipe's options.",
+                fix + _name_instead(nearest),
             )
         return failed(f"{detail}: its range is {lowest} to {highest}", fix)
     return passed(f"CUDA {cuda} compiles for capability {some(present)}")
@@ -334,15 +342,9 @@ def capabilities_fit(
 def _older_gcc(compiler: Compiler, newest: int) -> Fix:
     usable = [int(major) for major in compiler.others if major.isdigit() and int(major) <= newest]
     path = shlex.quote(compiler.others[str(max(usable))]) if usable else f"g++-{newest}"
-    return Fix(
-        f"Give nvcc gcc {newest} or older"
-        + (
-            "."
-            if usable
-            else " (gcc-toolset on Red Hat's family, or conda's gxx), or a newer CUDA."
-        ),
-        as_user=(f"export CUDAHOSTCXX={path} NVCC_PREPEND_FLAGS={shlex.quote('-ccbin ' + path)}",),
-    )
+    others = "" if usable else " (gcc-toolset on Red Hat's family, or conda's gxx), or a newer CUDA"
+    export = f"export CUDAHOSTCXX={path} NVCC_PREPEND_FLAGS={shlex.quote('-ccbin ' + path)}"
+    return Fix(f"Give nvcc gcc {newest} or older{others}.", as_user=(export,))
 
 
 @CHECKS.add(
@@ -354,7 +356,7 @@ def _older_gcc(compiler: Compiler, newest: int) -> Fix:
     where="build",
     from_setup=("cuda", "gcc", "g++", "c++"),
 )
-def compiler_fits(subject: Subject, toolkit: Toolkit, compiler: Compiler) -> Verdict:
+def compiler_fits(context: CheckContext, toolkit: Toolkit, compiler: Compiler) -> Judgement:
     nvcc = toolkit.nvcc
     if not nvcc or not nvcc.version:
         return _NO_NVCC
@@ -366,7 +368,7 @@ def compiler_fits(subject: Subject, toolkit: Toolkit, compiler: Compiler) -> Ver
     cuda, gcc = release(nvcc.version), version(compiler.version)
     if compiler.clang:
         return skipped(f"The host compiler is clang {compiler.version}, which nvcc judges itself")
-    row = subject.tables.cuda.get(cuda)
+    row = context.tables.cuda.get(cuda)
     newest = nvcc.newest_gcc or (row.gcc if row else None)
     if newest is None:
         return warned(f"CUDA {cuda} is not in Stoker's table; gcc is {compiler.version}", _EXTEND)
@@ -375,7 +377,7 @@ def compiler_fits(subject: Subject, toolkit: Toolkit, compiler: Compiler) -> Ver
             f"CUDA {cuda} takes gcc up to {newest}, and {compiler.path} is {compiler.version}",
             _older_gcc(compiler, newest),
         )
-    for pair in subject.tables.bad_pairs:
+    for pair in context.tables.bad_pairs:
         ranges = ((pair.cuda, version(nvcc.version)), (pair.gcc, gcc))
         if all(version(low) <= found < version(high) for (low, high), found in ranges):
             return warned(

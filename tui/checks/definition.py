@@ -1,27 +1,32 @@
-"""What a check is made of: the facts that it asks for, and a pure verdict on them."""
+"""What a check is made of: the facts that it asks for, and a pure function that judges them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tui.checks.judgement import Judgement
+from tui.config.runtimes import RUNTIMES, RuntimeTraits
 from tui.config.settings import Settings
 from tui.cuda.tables import Tables
-from tui.model.check import Phase, Status
+from tui.model.check import Phase
 from tui.model.plan import Needs, Plan
 
-# Only a required check can fail. An unrelated one is looked at in a survey alone.
+# Only a required check can fail, and a useful one can warn. An unrelated one is run only in a
+# survey, which is what `stoker check` makes.
 Need = Literal["required", "useful", "unrelated"]
-# On this machine; where the build runs; the one and then the other; or wherever the checkout is.
+# Where the facts come from: this machine (host), the place where the build runs (build), first one
+# and then the other (both), or the machine that has the checkout (source).
 Where = Literal["host", "build", "both", "source"]
+Judge = Callable[..., Judgement]
 
 TIMEOUT_S = 10.0
-# The recipe of a plan that stands for no build at all.
+# The recipe's name in the plan for a folder that no recipe fits.
 NO_RECIPE = "none"
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What is being checked."""
+class CheckContext:
+    """The run that is being checked, and how far it has got."""
 
     settings: Settings
     plan: Plan
@@ -35,82 +40,60 @@ class Subject:
         return self.plan.needs
 
     @property
+    def traits(self) -> RuntimeTraits:
+        return RUNTIMES[self.plan.runtime]
+
+    @property
+    def builds_on_host(self) -> bool:
+        return not self.traits.has_container
+
+    @property
     def uses_gpus(self) -> bool:
         return self.needs.gpu or self.plan.gpus != "none"
 
     @property
     def in_runtime_container(self) -> bool:
         """Whether the facts come from the run's container, and not from where Stoker runs."""
-        return self.phase != "host" and self.plan.runtime != "local"
+        return self.phase != "host" and not self.builds_on_host
 
     @property
     def before_container(self) -> bool:
-        return self.phase == "host" and self.plan.runtime != "local"
+        """Whether the build will run in a container that has not been started yet."""
+        return self.phase == "host" and not self.builds_on_host
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class HostFact:
     """Facts that Stoker's own process gathers, once for all the checks that ask."""
 
-    gather: Callable[[Subject], Any]
+    gather: Callable[[CheckContext], Any]
     timeout_s: float = TIMEOUT_S
     # Removes what `gather` has made, when nobody waits for it to finish.
-    abandon: Callable[[Subject], None] | None = None
+    abandon: Callable[[CheckContext], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Inspection:
+class RuntimeFact:
     """Facts that a function in `tui.inside.probes` gathers in the place being checked."""
 
     # As `module.function`.
     function: str
+    # The type that its JSON result is converted to.
     kind: Any
-    arguments: Callable[[Subject], Mapping[str, Any]] = lambda _: {}
+    arguments: Callable[[CheckContext], Mapping[str, Any]] = lambda _: {}
     timeout_s: float = TIMEOUT_S
-    # Whether it starts programs that the host phase may have to leave alone.
+    # Whether it starts programs. Those that the checkout chooses are not started in the host phase.
     runs_programs: bool = False
     # Whether it loads a library that may crash, and so gets a process to itself.
     isolated: bool = False
 
 
-@dataclass(frozen=True)
-class Fix:
-    advice: str = ""
-    # Names in the `packages` table, installed with the package manager of the place checked.
-    install: tuple[str, ...] = ()
-    as_root: tuple[str, ...] = ()
-    # Also for root, but they stop other people's work, so a fix script leaves them commented out.
-    disruptive: tuple[str, ...] = ()
-    as_user: tuple[str, ...] = ()
+def required_if(condition: object, otherwise: Need = "unrelated") -> Need:
+    return "required" if condition else otherwise
 
 
-@dataclass(frozen=True)
-class Verdict:
-    status: Status
-    detail: str
-    fix: Fix = Fix()
-    # Not installed, as opposed to broken. That is no news where a recipe has no use for it.
-    absent: bool = False
-
-
-def passed(detail: str) -> Verdict:
-    return Verdict("pass", detail)
-
-
-def skipped(detail: str) -> Verdict:
-    return Verdict("skip", detail)
-
-
-def warned(detail: str, fix: Fix | str, *, absent: bool = False) -> Verdict:
-    return Verdict("warn", detail, Fix(fix) if isinstance(fix, str) else fix, absent)
-
-
-def failed(detail: str, fix: Fix | str, *, absent: bool = False) -> Verdict:
-    return Verdict("fail", detail, Fix(fix) if isinstance(fix, str) else fix, absent)
-
-
-def required_if(required: object, useful: object = False) -> Need:
-    return "required" if required else "useful" if useful else "unrelated"
+def useful_if(condition: object) -> Need:
+    return "useful" if condition else "unrelated"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,22 +102,21 @@ class Definition:
     title: str
     group: str
     why: str
-    # Called with the subject, then with the result of each of `facts`.
-    judge: Callable[..., Verdict]
-    facts: tuple[Probe | Inspection, ...] = ()
-    need: Callable[[Subject], Need] = lambda _: "required"
+    # Called with the context, then with the result of each of `facts`.
+    judge: Judge
+    facts: tuple[HostFact | RuntimeFact, ...] = ()
+    need: Callable[[CheckContext], Need] = lambda _: "required"
     where: Where = "host"
-    # Any of these in `needs.from_setup` puts this check off until after `setup`.
+    # If the setup stage installs any of these, the check waits until after it.
     from_setup: tuple[str, ...] = ()
 
 
-Judge = Callable[..., Verdict]
-
-
-class Group:
+class CheckGroup:
     """The checks under one heading. A module of checks keeps its own in `CHECKS`."""
 
-    def __init__(self, name: str, need: Callable[[Subject], Need] = lambda _: "required") -> None:
+    def __init__(
+        self, name: str, need: Callable[[CheckContext], Need] = lambda _: "required"
+    ) -> None:
         self.name = name
         self.definitions: list[Definition] = []
         self._need = need
@@ -143,13 +125,13 @@ class Group:
         self,
         check_id: str,
         title: str,
-        *facts: Probe | Inspection,
+        *facts: HostFact | RuntimeFact,
         why: str,
-        need: Callable[[Subject], Need] | None = None,
+        need: Callable[[CheckContext], Need] | None = None,
         where: Where = "host",
         from_setup: tuple[str, ...] = (),
     ) -> Callable[[Judge], Judge]:
-        """Register the decorated verdict function."""
+        """Register the decorated function as the judge of a new check."""
 
         def register(judge: Judge) -> Judge:
             self.definitions.append(

@@ -1,20 +1,20 @@
 """Room to build in."""
 
+import os
+from pathlib import Path
+
 from tui.base import paths
 from tui.base.text import format_size
 from tui.checks.definition import (
-    Fix,
-    Group,
-    Inspection,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    CheckContext,
+    CheckGroup,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
+    useful_if,
 )
 from tui.checks.facts import GIB, SYSTEM, Disk, System
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
+from tui.runtimes import layout
 
 MIB = 1 << 20
 FULL_BYTES = 16 * MIB
@@ -25,20 +25,34 @@ TEMPORARY_BYTES, CUDA_TEMPORARY_BYTES = 256 * MIB, 5 * GIB
 SHM_BYTES, DOCKER_SHM_BYTES = 1000 * MIB, 64 * MIB
 
 
-def _output_folder(subject: Subject) -> dict[str, str]:
-    """Recipes put Bazel's output in Stoker's cache, and others' at the top of the result's path."""
-    plan = subject.plan
-    if "bazel" in subject.needs.tools and not subject.remote:
-        return {"output": str(paths.cache_home())}
+def _build_folder(context: CheckContext) -> str | None:
+    """The folder that the build fills. None if it is on a container's own disk."""
+    plan = context.plan
+    for folder in plan.tree.folders if plan.tree else ():
+        if folder.startswith(("/", "../")):
+            return _as_seen_by_check(context, os.path.normpath(os.path.join(plan.source, folder)))
+    # By default, Bazel builds in Stoker's cache, and other tools in the folder above their result.
+    if "bazel" in context.needs.tools and not context.remote:
+        return str(paths.cache_home())
     tops = (path.partition("/")[0] for path in (plan.wheel, plan.artefact) if path)
-    return {"output": next((top for top in tops if top[:1] not in "$"), "build")}
+    return next((top for top in tops if top and not top.startswith("$")), "build")
 
 
-BUILD_DISK = Inspection("machine.build_disk", Disk, _output_folder)
-TEMPORARY_DISK = Inspection("machine.temporary_disk", Disk)
-SHARED_MEMORY = Inspection("machine.disk", Disk, lambda _: {"path": "/dev/shm"})
+def _as_seen_by_check(context: CheckContext, folder: str) -> str | None:
+    """For a container on this machine the check runs on the host, so it follows the mounts."""
+    if context.builds_on_host or context.remote:
+        return folder
+    mounts = [layout.source_mount(context.plan.source), *context.settings.mounts]
+    holding = [mount for mount in mounts if Path(folder).is_relative_to(mount.target)]
+    closest = max(holding, key=lambda mount: len(mount.target), default=None)
+    return str(closest.source / Path(folder).relative_to(closest.target)) if closest else None
 
-CHECKS = Group("Machine")
+
+BUILD_DISK = RuntimeFact("machine.build_disk", Disk, lambda c: {"output": _build_folder(c) or "."})
+TEMPORARY_DISK = RuntimeFact("machine.temporary_disk", Disk)
+SHARED_MEMORY = RuntimeFact("machine.disk", Disk, lambda _: {"path": "/dev/shm"})
+
+CHECKS = CheckGroup("Machine")
 
 
 def room(disk: Disk) -> str:
@@ -58,27 +72,29 @@ def exhausted(disk: Disk) -> str | None:
     "disk-build",
     "Disk for the build",
     BUILD_DISK,
-    why="A full disk stops the build hours in, and can leave cut files that the next one accepts.",
-    need=lambda subject: required_if(subject.needs.disk_bytes, useful=True),
+    why="A full disk stops the build hours in, and can leave partial files that look complete.",
+    need=lambda context: required_if(context.needs.disk_bytes, otherwise="useful"),
     where="source",
 )
-def build_disk(subject: Subject, disk: Disk) -> Verdict:
-    wanted, make_room = subject.needs.disk_bytes, "Free some space, or build on another disk."
+def build_disk(context: CheckContext, disk: Disk) -> Judgement:
+    wanted, make_room = context.needs.disk_bytes, "Free some space, or build on another disk."
+    if _build_folder(context) is None:
+        return skipped("The build folder is inside the container, where it cannot be measured yet")
     if disk.error:
         return failed(f"{disk.path}: {disk.error}", "Check `--source`.")
-    if not disk.writable and subject.plan.builds:
-        return failed(f"This user cannot write to {disk.path}", "Build in a clone of your own.")
+    if not disk.writable and context.plan.builds:
+        return failed(f"This user cannot write to {disk.path}", "Build in a folder of your own.")
     if problem := exhausted(disk):
         return failed(problem, make_room)
     if not disk.total_bytes:
-        return skipped(f"The file system of {disk.path} does not tell its size")
+        return skipped(f"The file system of {disk.path} does not report its size")
     if disk.free_bytes < wanted:
         detail = f"{room(disk)}, and a whole build takes {format_size(wanted)}"
         if disk.started:
             return warned(f"{detail}, of which an earlier one may have written a part", make_room)
         return failed(detail, make_room)
-    if disk.noexec and subject.plan.builds:
-        return failed(f"{disk.path} is mounted noexec", "Move the checkout to another disk.")
+    if disk.noexec and context.plan.builds:
+        return failed(f"{disk.path} is mounted noexec", "Build on another disk.")
     return passed(room(disk))
 
 
@@ -87,32 +103,34 @@ def build_disk(subject: Subject, disk: Disk) -> Verdict:
     "Disk for TMPDIR",
     TEMPORARY_DISK,
     why="Compilers write large files there. When it fills, nvcc reports a crash and not the disk.",
-    need=lambda subject: required_if(subject.needs.disk_bytes or subject.needs.cuda, useful=True),
+    need=lambda context: required_if(
+        context.needs.disk_bytes or context.needs.cuda, otherwise="useful"
+    ),
     where="build",
 )
-def temporary_disk(subject: Subject, disk: Disk) -> Verdict:
-    move = Fix("Name a folder on a roomier disk: `--env TMPDIR=/some/folder`.")
+def temporary_disk(context: CheckContext, disk: Disk) -> Judgement:
+    move = Fix("Name a folder on a disk with more space: `--env TMPDIR=/some/folder`.")
     if disk.error or not disk.writable:
         return failed(f"{disk.path}: {disk.error or 'this user cannot write there'}", move)
     if problem := exhausted(disk):
         return failed(problem, move)
-    wanted = CUDA_TEMPORARY_BYTES if subject.needs.cuda else TEMPORARY_BYTES
+    wanted = CUDA_TEMPORARY_BYTES if context.needs.cuda else TEMPORARY_BYTES
     if disk.total_bytes and disk.free_bytes < wanted:
         return warned(f"{room(disk)}; a wide build can take {format_size(wanted)}", move)
-    if disk.noexec and subject.needs.python:
+    if disk.noexec and context.needs.python:
         return warned(f"{disk.path} is mounted noexec, and pip runs build tools from it", move)
     return passed(room(disk))
 
 
-def _enlarge_shm(subject: Subject, system: System) -> Fix:
-    if subject.plan.runtime == "kubernetes" or system.container == "kubernetes":
+def _enlarge_shm(context: CheckContext, system: System) -> Fix:
+    if context.traits.container_noun == "pod" or system.container == "kubernetes":
         return Fix("Mount an emptyDir with `medium: Memory` at /dev/shm.")
-    if subject.in_runtime_container and not subject.settings.container:
+    if context.in_runtime_container and not context.settings.container:
         return Fix("Raise `docker.shm_size` in config.toml.")
-    if subject.in_runtime_container or system.container:
+    if context.in_runtime_container or system.container:
         return Fix("Make a new container with `--shm-size=8g`: it cannot be changed afterwards.")
     return Fix(
-        "Delete what is stale there, or enlarge it.", as_root=("mount -o remount,size=8G /dev/shm",)
+        "Delete old files there, or enlarge it.", as_root=("mount -o remount,size=8G /dev/shm",)
     )
 
 
@@ -122,11 +140,13 @@ def _enlarge_shm(subject: Subject, system: System) -> Fix:
     SHARED_MEMORY,
     SYSTEM,
     why="NCCL's ranks share data through it, and report a lack as `No space left on device`.",
-    need=lambda subject: required_if(subject.needs.nccl and subject.needs.gpu, subject.uses_gpus),
+    need=lambda context: required_if(
+        context.needs.nccl and context.needs.gpu, useful_if(context.uses_gpus)
+    ),
     where="build",
 )
-def shared_memory(subject: Subject, disk: Disk, system: System) -> Verdict:
-    fix = _enlarge_shm(subject, system)
+def shared_memory(context: CheckContext, disk: Disk, system: System) -> Judgement:
+    fix = _enlarge_shm(context, system)
     if disk.error or not disk.writable:
         return failed(f"/dev/shm: {disk.error or 'this user cannot write there'}", fix)
     detail = f"{format_size(disk.free_bytes)} free of {format_size(disk.total_bytes)}"

@@ -1,28 +1,20 @@
 """The Docker engine: whether it can be used, and whether it can pull images and give GPUs."""
 
 import functools
+import re
 import shlex
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tui.base.text import format_size
 from tui.base.versions import version
-from tui.checks.definition import (
-    Fix,
-    Group,
-    Need,
-    Subject,
-    Verdict,
-    failed,
-    passed,
-    required_if,
-    skipped,
-    warned,
-)
+from tui.checks.definition import CheckContext, CheckGroup, Judge, Need, required_if
 from tui.checks.disks import exhausted, room
-from tui.checks.engine import ENGINE, GPU_SUPPORT, GPU_TRIAL, Engine, GpuSupport, GpuTrial
+from tui.checks.docker_facts import ENGINE, GPU_SUPPORT, GPU_TRIAL, Engine, GpuSupport, GpuTrial
 from tui.checks.facts import GIB, SYSTEM, System, counted, some
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.checks.machine import LOGIN, Login
+from tui.runtimes.docker.engine import remedy
 from tui.runtimes.environment import is_loopback
 
 IMAGE_BYTES, CUDA_IMAGE_BYTES = 2 * GIB, 30 * GIB
@@ -34,60 +26,52 @@ _RESTART_WARNING = "A restart stops everyone's containers, so agree on a time."
 _NO_CGROUPS = "nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place"
 _GENERATE_CDI = "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 
-CHECKS = Group("Docker", lambda subject: required_if(subject.plan.runtime == "docker"))
+CHECKS = CheckGroup("Docker", lambda context: required_if(context.plan.runtime == "docker"))
 
 
-def _gives_gpus(subject: Subject) -> Need:
-    makes_container = subject.plan.runtime == "docker" and not subject.settings.container
-    return required_if(makes_container and subject.uses_gpus)
+def _gives_gpus(context: CheckContext) -> Need:
+    makes_container = context.plan.runtime == "docker" and not context.settings.container
+    return required_if(makes_container and context.uses_gpus)
 
 
-def _once_reached(judge: Callable[..., Verdict]) -> Callable[..., Verdict]:
+def _skip_without_engine(judge: Judge) -> Judge:
     @functools.wraps(judge)
-    def verdict(subject: Subject, engine: Engine, *facts: Any) -> Verdict:
-        return skipped("No engine answers") if engine.error else judge(subject, engine, *facts)
+    def judgement(context: CheckContext, engine: Engine, *facts: Any) -> Judgement:
+        return skipped("No engine answers") if engine.error else judge(context, engine, *facts)
 
-    return verdict
+    return judgement
 
 
 @CHECKS.add(
     "docker-daemon", "Daemon", ENGINE, LOGIN, SYSTEM, why="The build runs in one of its containers."
 )
-def daemon(subject: Subject, engine: Engine, login: Login, system: System) -> Verdict:
-    context = f" (context {engine.endpoint.context})" if engine.endpoint.context else ""
+def daemon(context: CheckContext, engine: Engine, login: Login, system: System) -> Judgement:
+    endpoint = engine.endpoint
+    named = f" (context {endpoint.context})" if endpoint.context else ""
     if not engine.error:
         name = "Podman" if engine.traits.podman else "Docker"
-        detail = f"{name} {engine.version} at {engine.endpoint.address}{context}"
-        if system.container and engine.elsewhere and not engine.endpoint.remote:
+        detail = f"{name} {engine.version} at {endpoint.address}{named}"
+        if system.container and engine.elsewhere and not endpoint.remote:
             return warned(
                 f"{detail}, outside the container that Stoker runs in",
                 "It mounts its own machine's folders. Give the checkout and STOKER_HOME the same "
                 "paths on both sides, or use `--runtime local`.",
             )
         return passed(detail)
-    detail = engine.error + context
+    detail = engine.error + named
     if "timed out" in engine.error:
         # The launch waits far longer, so a daemon that is merely busy must not stop the run.
         return warned(detail, "It is busy or stuck. `journalctl -u docker` may say which.")
-    if engine.denied:
-        advice = "Join the docker group, which is as good as root, and log in again."
-        join = f"usermod -aG docker {shlex.quote(login.user)}"
-        return failed(detail, Fix(f"{advice} Or use rootless Docker.", as_root=(join,)))
     if engine.advice:
         return failed(detail, engine.advice)
-    if system.container:
+    if system.container and not engine.denied:
         advice = "Stoker is in a container already: use `--runtime local`, or mount the socket."
         return failed(detail, advice, absent=True)
-    if "/run/user/" in engine.endpoint.address:
-        unit = "podman.socket" if "podman" in engine.endpoint.address else "docker"
-        return failed(detail, Fix(as_user=(f"systemctl --user start {unit}",)))
-    start = Fix(
-        f"{'Start' if engine.installed else 'Install'} it, check DOCKER_HOST and "
-        "`docker context ls`, or use `--runtime local`.",
-        install=() if engine.installed else ("docker",),
-        as_root=("systemctl start docker",),
-    )
-    return failed(detail, start, absent=not engine.installed)
+    fix = Fix(**remedy(endpoint, login.user, denied=engine.denied)._asdict())
+    if engine.installed:
+        return failed(detail, fix)
+    install = replace(fix, advice=f"Install Docker. {fix.advice}", install=("docker",))
+    return failed(detail, install, absent=True)
 
 
 def _has_host_network(engine: Engine) -> bool:
@@ -103,20 +87,20 @@ def _has_host_network(engine: Engine) -> bool:
     LOGIN,
     why="A rootless daemon cannot set up devices, networks and limits as the system's does.",
 )
-@_once_reached
-def rootless(subject: Subject, engine: Engine, support: GpuSupport, login: Login) -> Verdict:
+@_skip_without_engine
+def rootless(context: CheckContext, engine: Engine, support: GpuSupport, login: Login) -> Judgement:
     traits = engine.traits
     if not traits.rootless:
         return passed("The daemon runs as root")
     broken: dict[str, str] = {}
     commands = []
-    if subject.uses_gpus and traits.gpu_mode != "cdi" and not support.no_cgroups:
+    if context.uses_gpus and traits.gpu_mode != "cdi" and not support.no_cgroups:
         broken["the GPU hook cannot set device cgroups"] = (
             'Use CDI, with `docker.gpu_mode = "cdi"`. The other way, no-cgroups, takes GPUs from '
             "the system daemon's containers."
         )
         commands.append(_GENERATE_CDI)
-    if subject.settings.network == "host" and not _has_host_network(engine):
+    if context.settings.network == "host" and not _has_host_network(engine):
         broken["`--network host` is not this machine's network"] = (
             "Training across machines needs the system daemon, or Docker 29.5."
         )
@@ -127,7 +111,9 @@ def rootless(subject: Subject, engine: Engine, support: GpuSupport, login: Login
     if engine.shell_proxies and not engine.proxy and not traits.podman:
         broken["it has no proxy"] = "It does not share the system daemon's: see docker-proxy."
     if not login.lingers:
-        broken["it stops at logout, with its containers"] = "Let the user's processes linger."
+        broken["it stops at logout, with its containers"] = (
+            "Let the user's processes run after logout."
+        )
         commands.append(f"loginctl enable-linger {shlex.quote(login.user)}")
     if not broken:
         return passed("Rootless, with all that this build needs")
@@ -139,11 +125,11 @@ def rootless(subject: Subject, engine: Engine, support: GpuSupport, login: Login
     "docker-system-daemon",
     "System daemon",
     ENGINE,
-    why="A rootless context or DOCKER_HOST can hide a system daemon that has none of its troubles.",
+    why="A rootless context or DOCKER_HOST can hide a system daemon that has fewer limits.",
 )
-def system_daemon(subject: Subject, engine: Engine) -> Verdict:
+def system_daemon(context: CheckContext, engine: Engine) -> Judgement:
     if not engine.error and not engine.traits.rootless:
-        return passed("The daemon in use has root's powers")
+        return passed("The daemon in use runs as root")
     if engine.system_permitted:
         return warned(
             "This user may also use the system daemon's socket",
@@ -161,14 +147,14 @@ def system_daemon(subject: Subject, engine: Engine) -> Verdict:
     ENGINE,
     why="Podman answers as Docker, but silently ignores `--gpus` and takes GPUs by CDI alone.",
 )
-@_once_reached
-def podman(subject: Subject, engine: Engine) -> Verdict:
+@_skip_without_engine
+def podman(context: CheckContext, engine: Engine) -> Judgement:
     if not engine.traits.podman:
         return passed("The engine is Docker itself")
     detail = f"The engine is Podman {engine.version}"
-    if subject.uses_gpus and version(engine.version) < (4, 1):
+    if context.uses_gpus and version(engine.version) < (4, 1):
         return warned(f"{detail}, too old for NVIDIA's CDI devices", "Use Podman 4.1 or newer.")
-    if subject.uses_gpus and subject.settings.container:
+    if context.uses_gpus and context.settings.container:
         return warned(
             f"{detail}: a container made with `--gpus` may have no GPUs",
             "Make it with `--device nvidia.com/gpu=all`.",
@@ -182,8 +168,8 @@ def podman(subject: Subject, engine: Engine) -> Verdict:
     ENGINE,
     why="Images and containers' own files go there, and a CUDA image is tens of gigabytes.",
 )
-@_once_reached
-def image_disk(subject: Subject, engine: Engine) -> Verdict:
+@_skip_without_engine
+def image_disk(context: CheckContext, engine: Engine) -> Judgement:
     stores = [disk for disk in engine.stores if not disk.error and disk.total_bytes]
     if not stores:
         return skipped("The engine's disk cannot be seen from here")
@@ -191,7 +177,7 @@ def image_disk(subject: Subject, engine: Engine) -> Verdict:
     fix = "`docker system df` shows what fills it. Remove your own, or have `data-root` moved."
     if problem := exhausted(disk):
         return failed(problem, fix)
-    pulls_cuda = not engine.has_image and (subject.needs.cuda or subject.plan.image_cuda)
+    pulls_cuda = not engine.has_image and (context.needs.cuda or context.plan.image_cuda)
     wanted = CUDA_IMAGE_BYTES if pulls_cuda else IMAGE_BYTES
     if disk.free_bytes < wanted:
         return warned(f"{room(disk)}, where {format_size(wanted)} may be needed", fix)
@@ -224,13 +210,13 @@ def _provide_toolkit(engine: Engine, *, install: bool) -> Fix:
     why="Without it the engine cannot put GPUs in a container, though the driver works.",
     need=_gives_gpus,
 )
-@_once_reached
+@_skip_without_engine
 def toolkit(
-    subject: Subject, engine: Engine, support: GpuSupport, trial: GpuTrial, system: System
-) -> Verdict:
+    context: CheckContext, engine: Engine, support: GpuSupport, trial: GpuTrial, system: System
+) -> Judgement:
     """It never fails: the daemon has its own PATH, and only a trial or the launch is proof."""
     traits, has_runtime = engine.traits, "nvidia" in engine.runtimes
-    if _listed(trial):
+    if _gpu_count(trial):
         return passed("It gave GPUs to a container")
     if traits.gpu_mode == "cdi" and (support.cdi_specification or not traits.podman):
         return passed("The GPUs are described for CDI")
@@ -260,8 +246,8 @@ def toolkit(
     return passed(support.hook or "The daemon has the nvidia runtime")
 
 
-def _listed(trial: GpuTrial) -> int:
-    return 0 if trial.exit_code else sum(x.startswith("GPU ") for x in trial.output.splitlines())
+def _gpu_count(trial: GpuTrial) -> int:
+    return 0 if trial.exit_code else len(re.findall(r"(?m)^GPU ", trial.output))
 
 
 @CHECKS.add(
@@ -272,12 +258,12 @@ def _listed(trial: GpuTrial) -> int:
     why="Only a real container proves that the driver, the toolkit and the engine work together.",
     need=_gives_gpus,
 )
-@_once_reached
-def gpu_trial(subject: Subject, engine: Engine, trial: GpuTrial) -> Verdict:
+@_skip_without_engine
+def gpu_trial(context: CheckContext, engine: Engine, trial: GpuTrial) -> Judgement:
     if trial.skipped:
         return skipped(trial.skipped)
-    if count := _listed(trial):
-        return passed(f"nvidia-smi in {subject.plan.image} lists {counted(count, 'GPU')}")
+    if count := _gpu_count(trial):
+        return passed(f"nvidia-smi in {context.plan.image} lists {counted(count, 'GPU')}")
     words = (trial.refusal or trial.output).strip() or f"nvidia-smi ended with {trial.exit_code}"
     lacks = ("could not select device driver", "no known gpu vendor", "unknown runtime")
     if any(sign in words.lower() for sign in (*lacks, "invalid runtime name")):
@@ -294,7 +280,9 @@ def gpu_trial(subject: Subject, engine: Engine, trial: GpuTrial) -> Verdict:
         return failed(words, Fix(advice, as_root=(_GENERATE_CDI,), disruptive=(_NO_CGROUPS,)))
     if "unsatisfied condition: cuda" in words:
         return failed(words, "Use an image of an older CUDA, or upgrade the driver.")
-    return failed(words, "Mend the driver's rows first. `--gpus none` builds without GPUs.")
+    return failed(
+        words, "First fix what the Driver rows report. `--gpus none` builds without GPUs."
+    )
 
 
 def _daemon_proxy_fix(engine: Engine) -> Fix:
@@ -317,8 +305,8 @@ def _daemon_proxy_fix(engine: Engine) -> Fix:
     ENGINE,
     why="The daemon pulls images itself, and does not see this shell's proxy.",
 )
-@_once_reached
-def daemon_proxy(subject: Subject, engine: Engine) -> Verdict:
+@_skip_without_engine
+def daemon_proxy(context: CheckContext, engine: Engine) -> Judgement:
     if engine.proxy and is_loopback(engine.proxy) and not _has_host_network(engine):
         detail = f"It is {engine.proxy}, which a rootless daemon's own network does not reach"
         return warned(detail, _daemon_proxy_fix(engine))
@@ -330,7 +318,7 @@ def daemon_proxy(subject: Subject, engine: Engine) -> Verdict:
         return skipped("Podman takes the proxy of whatever started its service")
     name, address = next(iter(engine.shell_proxies.items()))
     detail = f"This shell has {name}={address}, and the daemon has no proxy"
-    if engine.has_image and (subject.plan.image or subject.settings.container):
+    if engine.has_image and (context.plan.image or context.settings.container):
         return passed(f"{detail}, but there is nothing to pull")
     return warned(detail, _daemon_proxy_fix(engine))
 
@@ -341,9 +329,9 @@ def daemon_proxy(subject: Subject, engine: Engine) -> Verdict:
     ENGINE,
     why="In a container with its own network, 127.0.0.1 is the container, so downloads fail.",
 )
-@_once_reached
-def loopback_proxy(subject: Subject, engine: Engine) -> Verdict:
-    chosen = {k: v for k, v in subject.settings.env.items() if k.lower().endswith("_proxy")}
+@_skip_without_engine
+def loopback_proxy(context: CheckContext, engine: Engine) -> Judgement:
+    chosen = {k: v for k, v in context.settings.env.items() if k.lower().endswith("_proxy")}
     proxies = {
         name.lower(): value
         for layer in (engine.client_proxies, engine.shell_proxies, chosen)
@@ -358,8 +346,8 @@ def loopback_proxy(subject: Subject, engine: Engine) -> Verdict:
         return warned(f"{some(local)} is not on the engine's machine", listen.capitalize())
     if not _has_host_network(engine):
         return warned(f"A rootless container cannot reach {some(local)}", listen.capitalize())
-    if subject.settings.network != "host":
-        detail = f"A container on the {subject.settings.network} network cannot reach {some(local)}"
+    if context.settings.network != "host":
+        detail = f"A container on the {context.settings.network} network cannot reach {some(local)}"
         return warned(detail, f"Use `--network host`, or {listen}")
     return passed(f"{some(local)}, through the host's network")
 
@@ -377,16 +365,16 @@ def _registry(image: str) -> str | None:
     ENGINE,
     why="Mirrors stand in for Docker Hub alone, which some networks block and which limits pulls.",
 )
-@_once_reached
-def mirrors(subject: Subject, engine: Engine) -> Verdict:
-    registry = _registry(subject.plan.image or "")
+@_skip_without_engine
+def mirrors(context: CheckContext, engine: Engine) -> Judgement:
+    registry = _registry(context.plan.image or "")
     if not engine.mirrors:
         return passed(f"None; the image comes from {registry or 'Docker Hub'}")
     listed = some(engine.mirrors)
     if registry:
         return passed(f"{listed}; not used for {registry}")
-    retired = [m for m in engine.mirrors if any(r in m for r in subject.tables.retired_mirrors)]
-    if retired and not (subject.plan.image and engine.has_image):
+    retired = [m for m in engine.mirrors if any(r in m for r in context.tables.retired_mirrors)]
+    if retired and not (context.plan.image and engine.has_image):
         return warned(
             f"{some(retired)} is listed as closed to the public, and pulls would wait on it",
             Fix(

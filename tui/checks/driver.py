@@ -8,17 +8,12 @@ from msgspec import Struct
 
 from tui.base.versions import version
 from tui.checks.definition import (
-    Fix,
-    Group,
-    Inspection,
+    CheckContext,
+    CheckGroup,
     Need,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
+    useful_if,
 )
 from tui.checks.facts import (
     DRIVER_ACCESS,
@@ -26,13 +21,12 @@ from tui.checks.facts import (
     SYSTEM,
     DriverAccess,
     System,
-    answers_to,
-    chosen_gpus,
     counted,
-    listed_gpus,
     some,
 )
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.inside.ladder.compat import CONSUMER_CARDS
+from tui.telemetry.gpus import candidate_gpus, find_gpu, listed_names
 from tui.telemetry.model import Gpus
 
 _CONSUMER_CARD = re.compile(CONSUMER_CARDS)
@@ -54,7 +48,7 @@ class Bus(Struct, frozen=True, kw_only=True):
 
 class Module(Struct, frozen=True, kw_only=True):
     kernel: str = ""
-    # None when it is not loaded. Only then is what follows `nouveau` looked into.
+    # None when it is not loaded. The fields after `nouveau` are read only in that case.
     version: str | None = None
     nouveau: bool = False
     built_for: tuple[str, ...] = ()
@@ -64,26 +58,26 @@ class Module(Struct, frozen=True, kw_only=True):
     secure_boot: bool = False
 
 
-BUS = Inspection("driver.cards", Bus)
-MODULE = Inspection("driver.module", Module)
+BUS = RuntimeFact("driver.cards", Bus)
+MODULE = RuntimeFact("driver.module", Module)
 
 
-def wants_gpus(subject: Subject) -> Need:
-    return required_if(subject.needs.gpu, subject.uses_gpus)
+def gpu_need(context: CheckContext) -> Need:
+    return required_if(context.needs.gpu, otherwise=useful_if(context.uses_gpus))
 
 
-def _wants_gpus_here(subject: Subject) -> Need:
-    return "unrelated" if subject.remote else wants_gpus(subject)
+def _local_gpu_need(context: CheckContext) -> Need:
+    return "unrelated" if context.remote else gpu_need(context)
 
 
-CHECKS = Group("Driver", wants_gpus)
+CHECKS = CheckGroup("Driver", gpu_need)
 
 _ELSEWHERE = skipped("The build uses another machine's GPUs")
 _NO_DRIVER = skipped("No driver is loaded")
-_SEE_ABOVE = "Mend what the gpu-card and driver-module rows report."
+_SEE_ABOVE = "Fix what the gpu-card and driver-module rows report."
 _RELOAD = Fix(
     "The driver was upgraded after its module was loaded. Reboot, or end every GPU program and "
-    "load the module anew. Both stop other people's GPU work.",
+    "load the module again. Both stop other people's GPU work.",
     disruptive=("rmmod nvidia_uvm nvidia_drm nvidia_modeset nvidia", "modprobe nvidia_uvm"),
 )
 _PASS_GPUS_IN = (
@@ -96,13 +90,13 @@ _INSTALL_DRIVER = Fix(
 )
 
 
-def _inside(subject: Subject, system: System) -> bool:
-    return subject.in_runtime_container or system.container is not None
+def _inside(context: CheckContext, system: System) -> bool:
+    return context.in_runtime_container or system.container is not None
 
 
-def _only_stokers_view(subject: Subject, system: System) -> bool:
-    """Stoker is in one container and the build will be in another, which may get more."""
-    return subject.before_container and system.container is not None
+def _in_another_container(context: CheckContext, system: System) -> bool:
+    """Whether Stoker is in one container and the build will be in another, with other GPUs."""
+    return context.before_container and system.container is not None
 
 
 @CHECKS.add(
@@ -111,15 +105,15 @@ def _only_stokers_view(subject: Subject, system: System) -> bool:
     BUS,
     GPUS,
     why="With no card, a build cannot detect its architectures and nothing can be trained.",
-    need=_wants_gpus_here,
+    need=_local_gpu_need,
 )
-def card(subject: Subject, bus: Bus, gpus: Gpus) -> Verdict:
-    if subject.remote:
+def card(context: CheckContext, bus: Bus, gpus: Gpus) -> Judgement:
+    if context.remote:
         return _ELSEWHERE
-    lent = [card.address for card in bus.cards if card.driver == "vfio-pci"]
-    if bus.cards and len(lent) == len(bus.cards):
+    for_guests = [card.address for card in bus.cards if card.driver == "vfio-pci"]
+    if bus.cards and len(for_guests) == len(bus.cards):
         return failed(
-            f"Every NVIDIA card is bound to vfio-pci, for a virtual machine: {some(lent)}",
+            f"Every NVIDIA card is bound to vfio-pci, for a virtual machine: {some(for_guests)}",
             "Build inside that machine, or have the cards given back to the nvidia driver.",
         )
     if bus.cards:
@@ -138,7 +132,7 @@ def card(subject: Subject, bus: Bus, gpus: Gpus) -> Verdict:
     )
 
 
-def _why_not_loaded(module: Module) -> Verdict:
+def _why_not_loaded(module: Module) -> Judgement:
     if module.nouveau:
         blacklist = r"printf 'blacklist nouveau\noptions nouveau modeset=0\n'"
         return failed(
@@ -196,17 +190,17 @@ def _why_not_loaded(module: Module) -> Verdict:
     GPUS,
     SYSTEM,
     why="Without the nvidia module, no program and no container can reach a GPU.",
-    need=_wants_gpus_here,
+    need=_local_gpu_need,
 )
 def module_loaded(
-    subject: Subject, module: Module, bus: Bus, gpus: Gpus, system: System
-) -> Verdict:
-    if subject.remote:
+    context: CheckContext, module: Module, bus: Bus, gpus: Gpus, system: System
+) -> Judgement:
+    if context.remote:
         return _ELSEWHERE
     if loaded := module.version or gpus.driver_version:
         return passed(f"Driver {loaded} is loaded")
     if bus.bus_visible and not bus.cards:
-        return skipped("There is no card to drive")
+        return skipped("There is no NVIDIA card")
     if system.container and not module.nouveau:
         return failed(
             f"No nvidia module can be seen from this {system.container} container",
@@ -216,7 +210,7 @@ def module_loaded(
     return _why_not_loaded(module)
 
 
-def _newer_compat(detail: str, consumer_card: str, is_on_path: bool) -> Verdict:
+def _newer_compat(detail: str, consumer_card: str, is_on_path: bool) -> Judgement:
     if not consumer_card:
         return warned(
             detail,
@@ -243,26 +237,28 @@ def _newer_compat(detail: str, consumer_card: str, is_on_path: bool) -> Verdict:
     "or CUDA error 803.",
     where="both",
 )
-def versions_agree(subject: Subject, access: DriverAccess, gpus: Gpus, system: System) -> Verdict:
+def versions_agree(
+    context: CheckContext, access: DriverAccess, gpus: Gpus, system: System
+) -> Judgement:
     loaded = access.module_version or gpus.driver_version
     # WSL and Jetson name their libraries 1.1, whatever the driver.
     found = filter(None, (access.libcuda, access.nvml))
     libraries = [library for library in found if version(library.version or "") >= (100,)]
-    if _only_stokers_view(subject, system):
+    if _in_another_container(context, system):
         return skipped("Checked inside the build's container, once it is up")
-    odd = [library for library in libraries if loaded and library.version != loaded]
-    if not odd:
-        if gpus.error == "LibRmVersionMismatch" and not subject.in_runtime_container:
+    mismatched = [library for library in libraries if loaded and library.version != loaded]
+    if not mismatched:
+        if gpus.error == "LibRmVersionMismatch" and not context.in_runtime_container:
             return failed(gpus.problem, _RELOAD)
         if loaded and libraries:
             return passed(f"Both are {loaded}")
         return skipped("No library names its version") if loaded or gpus.devices else _NO_DRIVER
-    library = next((library for library in odd if not library.compat), odd[0])
+    library = next((library for library in mismatched if not library.compat), mismatched[0])
     detail = f"The module is {loaded}, but {library.path} is {library.version}"
     is_on_path = os.path.dirname(library.path) in access.library_path
     if library.compat and version(library.version or "") > version(loaded or ""):
         detail += ", from the forward-compatibility package"
-        names = (gpu.name or "" for gpu in chosen_gpus(subject, gpus))
+        names = (gpu.name or "" for gpu in candidate_gpus(context.plan.gpus, gpus))
         return _newer_compat(detail, next(filter(_CONSUMER_CARD.search, names), ""), is_on_path)
     if library.compat and is_on_path:
         return warned(
@@ -271,7 +267,7 @@ def versions_agree(subject: Subject, access: DriverAccess, gpus: Gpus, system: S
         )
     if library.compat:
         return failed(detail, "Take the compat folder off the library path: the driver is newer.")
-    if _inside(subject, system):
+    if _inside(context, system):
         return failed(
             detail,
             "If the image holds driver packages (libnvidia-compute, nvidia-driver), remove them. "
@@ -287,28 +283,30 @@ def versions_agree(subject: Subject, access: DriverAccess, gpus: Gpus, system: S
     DRIVER_ACCESS,
     SYSTEM,
     why="A GPU that is missing or has fallen off the bus fails the smoke test, after the build.",
-    need=_wants_gpus_here,
+    need=_local_gpu_need,
 )
-def gpus_answer(subject: Subject, gpus: Gpus, access: DriverAccess, system: System) -> Verdict:
-    if subject.remote:
+def gpus_answer(
+    context: CheckContext, gpus: Gpus, access: DriverAccess, system: System
+) -> Judgement:
+    if context.remote:
         return _ELSEWHERE
     if not gpus.devices:
-        if _only_stokers_view(subject, system):
+        if _in_another_container(context, system):
             return skipped(f"Stoker's own {system.container} container has been given none")
         if not access.module_version and gpus.error in ("LibraryNotFound", "DriverNotLoaded"):
-            # Where the bus is hidden, no other row may have been able to tell.
+            # This row fails too, because the others are skipped where the PCI bus is hidden.
             return failed(gpus.problem, _SEE_ABOVE, absent=True)
         fix = _PASS_GPUS_IN if system.container else "Run `nvidia-smi`; see `dmesg` for NVRM lines."
         return (warned if gpus.error == "Timeout" else failed)(gpus.problem, fix)
-    unknown = [n for n in listed_gpus(subject) if not any(answers_to(g, n) for g in gpus.devices)]
-    if unknown:
+    listed = listed_names(context.plan.gpus)
+    if unknown := [name for name in listed if not find_gpu(name, gpus)]:
         indices = ",".join(str(gpu.index) for gpu in gpus.devices)
         return failed(f"There is no GPU {some(unknown)}", f"Choose from `--gpus {indices}`.")
-    chosen = chosen_gpus(subject, gpus)
-    sound = [str(gpu.index) for gpu in gpus.devices if gpu.status == "ok"]
+    chosen = candidate_gpus(context.plan.gpus, gpus)
+    working = [str(gpu.index) for gpu in gpus.devices if gpu.status == "ok"]
     if broken := [gpu for gpu in chosen if gpu.status != "ok"]:
-        usable = len(broken) < len(chosen) and not listed_gpus(subject)
-        others = f" Until then, give `--gpus {','.join(sound)}`." if sound else ""
+        usable = len(broken) < len(chosen) and not listed
+        others = f" Until then, give `--gpus {','.join(working)}`." if working else ""
         return (warned if usable else failed)(
             "; ".join(f"GPU {gpu.index}: {gpu.problem}" for gpu in broken),
             f"Look for Xid lines in `dmesg`. A lost GPU needs a reboot.{others}",
@@ -335,22 +333,22 @@ def gpus_answer(subject: Subject, gpus: Gpus, access: DriverAccess, system: Syst
     why="nvidia-smi works without it, but every CUDA program fails with `unknown error`.",
     where="both",
 )
-def uvm(subject: Subject, access: DriverAccess, system: System) -> Verdict:
+def uvm(context: CheckContext, access: DriverAccess, system: System) -> Judgement:
     if "dxg" in access.nodes:
         return skipped("WSL reaches its GPUs through /dev/dxg")
     if not access.module_version and not access.nodes:
         return _NO_DRIVER
     denied = [name for name in access.denied if name in ("nvidiactl", "nvidia-uvm")]
-    if denied and not subject.before_container:
+    if denied and not context.before_container:
         return failed(
             f"This user may not open /dev/{denied[0]}",
             "Join the group that owns it (often `video`), and log in again.",
         )
     if "nvidia-uvm" in access.nodes:
         return passed("Present")
-    if subject.before_container:
+    if context.before_container:
         return skipped("Not there yet. Checked inside the container, once it is up")
-    if _inside(subject, system):
+    if _inside(context, system):
         return failed(
             "The container has no /dev/nvidia-uvm",
             f"Run `nvidia-modprobe -u -c 0` on the host. {_PASS_GPUS_IN}",
@@ -371,7 +369,7 @@ def uvm(subject: Subject, access: DriverAccess, system: System) -> Verdict:
     why="A GPU wheel loads it on import. It comes with the driver, and not with the toolkit.",
     where="build",
 )
-def libcuda(subject: Subject, access: DriverAccess, system: System) -> Verdict:
+def libcuda(context: CheckContext, access: DriverAccess, system: System) -> Judgement:
     library = access.libcuda
     if library and library.stub:
         return failed(
@@ -381,9 +379,9 @@ def libcuda(subject: Subject, access: DriverAccess, system: System) -> Verdict:
     if library and not library.empty:
         return passed(library.path)
     detail = f"{library.path} is an empty file" if library else "The loader finds no libcuda.so.1"
-    if not access.module_version and not subject.in_runtime_container:
+    if not access.module_version and not context.in_runtime_container:
         return failed(detail, _SEE_ABOVE, absent=True)
-    if _inside(subject, system):
+    if _inside(context, system):
         return failed(detail, _PASS_GPUS_IN, absent=not library)
     return failed(
         detail,
@@ -399,8 +397,8 @@ def libcuda(subject: Subject, access: DriverAccess, system: System) -> Verdict:
     why="The container toolkit mounts libcuda only for `compute`, and nvidia-smi for `utility`.",
     where="build",
 )
-def capabilities(subject: Subject, access: DriverAccess, system: System) -> Verdict:
-    if not _inside(subject, system):
+def capabilities(context: CheckContext, access: DriverAccess, system: System) -> Judgement:
+    if not _inside(context, system):
         return skipped("Not in a container")
     if not access.capabilities:
         return skipped("Not set, so the container toolkit's default applies")
@@ -412,5 +410,5 @@ def capabilities(subject: Subject, access: DriverAccess, system: System) -> Verd
         return passed(access.capabilities)
     return (failed if "compute" in lacking else warned)(
         f"It is `{access.capabilities}`, without {' or '.join(lacking)}",
-        "Make the container anew with NVIDIA_DRIVER_CAPABILITIES=compute,utility.",
+        "Create the container again with NVIDIA_DRIVER_CAPABILITIES=compute,utility.",
     )

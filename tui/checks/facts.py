@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from tui.checks.definition import Inspection, Probe, Subject
-from tui.telemetry.model import Gpu, Gpus
+from tui.checks.definition import CheckContext, HostFact, RuntimeFact
+from tui.telemetry import gpus
+from tui.telemetry.model import Gpus
 
 GIB = 1 << 30
 DEFERRED = "is the checkout's choice, so it is not run until a build starts"
@@ -58,31 +59,15 @@ class DriverAccess(Struct, frozen=True, kw_only=True):
     library_path: tuple[str, ...] = ()
 
 
-def _read_gpus(subject: Subject) -> Gpus:
-    from tui.telemetry.gpus import read_gpus
-
-    return Gpus(problem="The GPUs are on another machine.") if subject.remote else read_gpus(15)
-
-
-SYSTEM = Inspection("machine.system", System)
-DRIVER_ACCESS = Inspection("driver.access", DriverAccess)
-GPUS = Probe(_read_gpus, timeout_s=20)
+def _read_gpus(context: CheckContext) -> Gpus:
+    if context.remote:
+        return Gpus(problem="The GPUs are on another machine.")
+    return gpus.read_gpus(15)
 
 
-def listed_gpus(subject: Subject) -> list[str]:
-    """The indices or UUIDs asked for by name."""
-    return [] if subject.plan.gpus in ("all", "none", "free") else subject.plan.gpus.split(",")
-
-
-def answers_to(gpu: Gpu, name: str) -> bool:
-    uuids = [gpu.uuid, *(instance.uuid for instance in gpu.mig_instances)]
-    by_uuid = any(uuid and uuid.lower().startswith(name.lower()) for uuid in uuids)
-    return name == str(gpu.index) or by_uuid
-
-
-def chosen_gpus(subject: Subject, gpus: Gpus) -> list[Gpu]:
-    names = listed_gpus(subject)
-    return [g for g in gpus.devices if not names or any(answers_to(g, name) for name in names)]
+SYSTEM = RuntimeFact("machine.system", System)
+DRIVER_ACCESS = RuntimeFact("driver.access", DriverAccess)
+GPUS = HostFact(_read_gpus, timeout_s=20)
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:

@@ -1,11 +1,12 @@
-"""A fix in the words of one distribution, and all fixes as a script."""
+"""Writes a fix with this distribution's commands, and all fixes as a script."""
 
 import shlex
 import textwrap
 from collections.abc import Iterable
 
-from tui.checks.definition import Fix, Subject
+from tui.checks.definition import CheckContext
 from tui.checks.facts import System
+from tui.checks.judgement import Fix
 from tui.model.check import Check
 
 _SCRIPT_HEAD = """\
@@ -17,9 +18,9 @@ set -eu
 """
 
 
-def _install(names: Iterable[str], subject: Subject, system: System) -> tuple[str, str]:
+def _install(names: Iterable[str], context: CheckContext, system: System) -> tuple[str, str]:
     """A command, or else a sentence for a distribution whose package manager is unknown."""
-    known = subject.tables.packages
+    known = context.tables.packages
     if system.manager is None:
         return "", f"Install {' and '.join(names)} with this system's package manager."
     family = "apt" if system.manager == "apt" else "rpm"
@@ -29,13 +30,13 @@ def _install(names: Iterable[str], subject: Subject, system: System) -> tuple[st
     return f"{system.manager} install -y {words}", ""
 
 
-def word_fix(fix: Fix, subject: Subject, system: System) -> tuple[str, tuple[str, ...]]:
+def word_fix(fix: Fix, context: CheckContext, system: System) -> tuple[str, tuple[str, ...]]:
     """The text for a row, and the commands for a fix script."""
-    command, sentence = _install(fix.install, subject, system) if fix.install else ("", "")
+    command, sentence = _install(fix.install, context, system) if fix.install else ("", "")
     non_disruptive = (*([command] if command else []), *fix.as_root)
     for_root = [*non_disruptive, *fix.disruptive]
     advice = [fix.advice, sentence]
-    if subject.in_runtime_container:
+    if context.in_runtime_container:
         if for_root:
             advice.append("In the image, as root:")
         non_disruptive = ()

@@ -1,4 +1,4 @@
-"""Gathers facts concurrently, and gives each up after its timeout."""
+"""Gathers facts concurrently, and stops waiting for each after its timeout."""
 
 import queue
 import threading
@@ -7,29 +7,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from tui.checks.definition import Inspection, Probe, Subject
-from tui.checks.inspector import START_ALLOWANCE_S, inspect, no_answer
+from tui.checks.definition import CheckContext, HostFact, RuntimeFact
+from tui.checks.inspector import START_ALLOWANCE_S, ask_probes, no_answer
 from tui.runtimes.base import Runtime
 
-Source = Probe | Inspection
+Fact = HostFact | RuntimeFact
 
 
-def _batches(inspections: Iterable[Inspection]) -> list[list[Inspection]]:
-    """Those that only read files answer apart from the slower ones that start programs."""
-    batches: dict[object, list[Inspection]] = {}
-    for each in inspections:
+def _batches(facts: Iterable[RuntimeFact]) -> list[list[RuntimeFact]]:
+    """Facts that only read files get their own batch, so they do not wait for the slower ones."""
+    batches: dict[object, list[RuntimeFact]] = {}
+    for each in facts:
         batches.setdefault(each if each.isolated else each.runs_programs, []).append(each)
     return list(batches.values())
 
 
 def gather(
-    sources: Sequence[Source], subject: Subject, runtime: Runtime | None
-) -> Iterator[tuple[Source, Any]]:
-    """Yield each source as it answers, with its facts or with the exception in their place."""
-    answers: queue.SimpleQueue[tuple[Source, Any]] = queue.SimpleQueue()
-    deadlines: dict[Source, float] = {}
+    facts: Sequence[Fact], context: CheckContext, runtime: Runtime | None
+) -> Iterator[tuple[Fact, Any]]:
+    """Yield each fact as it is ready, with its value or with the exception in its place."""
+    answers: queue.SimpleQueue[tuple[Fact, Any]] = queue.SimpleQueue()
+    deadlines: dict[Fact, float] = {}
 
-    def start(batch: Sequence[Source], work: Callable[[], list[Any]], allowed_s: float) -> None:
+    def start(batch: Sequence[Fact], work: Callable[[], list[Any]], allowed_s: float) -> None:
         def answer() -> None:
             try:
                 results = work()
@@ -42,25 +42,25 @@ def gather(
         # A daemon thread, so that one stuck in a driver does not keep the process alive.
         threading.Thread(target=answer, name="check", daemon=True).start()
 
-    def ask(probe: Probe) -> list[Any]:
-        return [probe.gather(subject)]
+    def ask(fact: HostFact) -> list[Any]:
+        return [fact.gather(context)]
 
-    for batch in _batches(s for s in sources if isinstance(s, Inspection)):
+    for batch in _batches(s for s in facts if isinstance(s, RuntimeFact)):
         allowed_s = max(each.timeout_s for each in batch) + 2 * START_ALLOWANCE_S
-        start(batch, partial(inspect, batch, subject, runtime), allowed_s)
-    for probe in (s for s in sources if isinstance(s, Probe)):
-        start([probe], partial(ask, probe), probe.timeout_s)
+        start(batch, partial(ask_probes, batch, context, runtime), allowed_s)
+    for host_fact in (s for s in facts if isinstance(s, HostFact)):
+        start([host_fact], partial(ask, host_fact), host_fact.timeout_s)
 
     try:
         while deadlines:
             due = min(deadlines, key=deadlines.__getitem__)
             try:
-                source, result = answers.get(timeout=max(0, deadlines[due] - time.monotonic()))
+                fact, result = answers.get(timeout=max(0, deadlines[due] - time.monotonic()))
             except queue.Empty:
-                source, result = due, no_answer(due.timeout_s)
-            if deadlines.pop(source, None) is not None:
-                yield source, result
+                fact, result = due, no_answer(due.timeout_s)
+            if deadlines.pop(fact, None) is not None:
+                yield fact, result
     finally:
-        for source in deadlines:
-            if isinstance(source, Probe) and source.abandon:
-                source.abandon(subject)
+        for fact in deadlines:
+            if isinstance(fact, HostFact) and fact.abandon:
+                fact.abandon(context)

@@ -12,15 +12,16 @@ import msgspec
 
 from tui import inside
 from tui.base import host
-from tui.checks.definition import Inspection, Subject
+from tui.base.text import last_line
+from tui.checks.definition import CheckContext, RuntimeFact
 from tui.runtimes import bundle
 from tui.runtimes.base import Runtime
 
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 START_ALLOWANCE_S = 5.0
 
-# A checkout's own config.toml can set variables. Before a run, probes take only these, which name
-# places and programs that they vet, and never one such as LD_PRELOAD or BASH_ENV.
+# A checkout's own config.toml can set variables. Before a run, probes get only these, and check
+# the paths in them before use. Others, such as LD_PRELOAD or BASH_ENV, could run its code.
 _VETTED_VARIABLES = frozenset(
     {"PATH", "LD_LIBRARY_PATH", "TMPDIR", "USE_BAZEL_VERSION", "CUDACXX", "CUDAHOSTCXX"}
     | {"CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT", "CUDNN_PATH", "NVCC_CCBIN"}
@@ -37,19 +38,19 @@ def no_answer(timeout_s: float) -> NoAnswerError:
 
 
 def _checkout(source: str) -> str | None:
-    """A home or system folder holds the user's own tools, and is nobody's checkout."""
+    """The folder whose programs must not be run. None for a home or system folder."""
     folder = Path(os.path.realpath(source))
     own = (Path(os.path.realpath(Path.home())), Path("/usr/bin"), Path("/usr/local/bin"))
     return None if any(path.is_relative_to(folder) for path in own) else source
 
 
-def _place(subject: Subject, runtime: Runtime | None) -> dict[str, Any]:
+def _place(context: CheckContext, runtime: Runtime | None) -> dict[str, Any]:
     if runtime is not None:
         placement = runtime.placement
         return {"source": placement.source, "own_folders": [placement.work, placement.cache]}
-    plan = subject.plan
+    plan = context.plan
     # Recipes pass an option such as CUDA_HOME on as the variable of that name.
-    chosen = plan.options | subject.settings.env if plan.runtime == "local" else {}
+    chosen = plan.options | context.settings.env if context.builds_on_host else {}
     return {
         "source": plan.source,
         "variables": {k: v for k, v in chosen.items() if v and k in _VETTED_VARIABLES},
@@ -58,30 +59,30 @@ def _place(subject: Subject, runtime: Runtime | None) -> dict[str, Any]:
     }
 
 
-def _as_a_step(subject: Subject, runtime: Runtime) -> tuple[list[str], dict[str, str]]:
+def _as_a_step(context: CheckContext, runtime: Runtime) -> tuple[list[str], dict[str, str]]:
     """The command that calls probes in a build step's environment, and its variables."""
-    lines = ['export PATH="$STOKER_WORK/venv/bin:$PATH"', subject.needs.preamble, 'exec "$@"']
+    lines = ['export PATH="$STOKER_WORK/venv/bin:$PATH"', context.needs.preamble, 'exec "$@"']
     variables = {**runtime.placement.variables(), "STOKER_JOBS": "1"}
     argv = ["/bin/sh", "-c", "\n".join(lines), "sh", *runtime.inside_argv("calls")]
-    return argv, runtime.environment() | subject.settings.env | variables
+    return argv, runtime.environment() | context.settings.env | variables
 
 
-def _decode(inspection: Inspection, answer: dict[str, Any] | None) -> Any:
+def _decode(fact: RuntimeFact, answer: dict[str, Any] | None) -> Any:
     if answer is None:
-        return no_answer(inspection.timeout_s)
+        return no_answer(fact.timeout_s)
     if "error" in answer:
         return NoAnswerError(f"its probe failed with {answer['error']}")
-    return msgspec.convert(answer["facts"], inspection.kind)
+    return msgspec.convert(answer["facts"], fact.kind)
 
 
-def inspect(
-    inspections: Sequence[Inspection], subject: Subject, runtime: Runtime | None
+def ask_probes(
+    facts: Sequence[RuntimeFact], context: CheckContext, runtime: Runtime | None
 ) -> list[Any]:
-    """The facts of each inspection, or in their place a `NoAnswerError`."""
-    timeout_s = max(inspection.timeout_s for inspection in inspections)
+    """The value of each fact, or in its place a `NoAnswerError`."""
+    timeout_s = max(fact.timeout_s for fact in facts)
     arguments = {
-        "place": _place(subject, runtime),
-        "probes": [(each.function, each.arguments(subject)) for each in inspections],
+        "place": _place(context, runtime),
+        "probes": [(each.function, each.arguments(context)) for each in facts],
         "deadline_s": timeout_s,
     }
     request = bundle.request("probes.main.run_probes", arguments)
@@ -90,14 +91,14 @@ def inspect(
         argv = [sys.executable, "-I", "-S", inside.START_SCRIPT, "calls"]
         done = host.run(argv, stdin=request, timeout_s=limit_s, cwd="/")
     else:
-        argv, env = _as_a_step(subject, runtime)
+        argv, env = _as_a_step(context, runtime)
         done = runtime.run(argv, stdin=request, timeout_s=limit_s, env=env)
     if done.exit_code == host.TIMED_OUT:
         raise no_answer(timeout_s)
     if not done.ok:
-        last_words = done.stderr.strip().rpartition("\n")[2][:300]
-        ending = _SIGNALS.get(abs(done.exit_code) % 128) if not 0 < done.exit_code < 128 else None
-        how = f"of {ending}" if ending else f"with status {done.exit_code}"
-        raise NoAnswerError(f"its probe died {how}. {last_words}".strip())
-    answers = json.loads(done.stdout.splitlines()[-1])
-    return [_decode(*pair) for pair in zip(inspections, answers, strict=True)]
+        was_signalled = done.exit_code < 0 or done.exit_code > 128
+        name = _SIGNALS.get(abs(done.exit_code) % 128) if was_signalled else None
+        how = f"of {name}" if name else f"with status {done.exit_code}"
+        raise NoAnswerError(f"its probe died {how}. {last_line(done.stderr)[:300]}".strip())
+    answers = json.loads(last_line(done.stdout))
+    return [_decode(*pair) for pair in zip(facts, answers, strict=True)]

@@ -8,19 +8,16 @@ from msgspec import Struct
 
 from tui.base.errors import StokerError
 from tui.checks.definition import (
-    Group,
+    CheckContext,
+    CheckGroup,
+    HostFact,
     Need,
-    Probe,
-    Subject,
-    Verdict,
-    failed,
-    passed,
     required_if,
-    skipped,
-    warned,
 )
 from tui.checks.facts import counted
-from tui.runtimes.kubernetes.kubectl import Kubectl, Object, failure
+from tui.checks.judgement import Judgement, failed, passed, skipped, warned
+from tui.runtimes.engine_client import Object
+from tui.runtimes.kubernetes.kubectl import Kubectl
 from tui.runtimes.kubernetes.manifests import GPU_RESOURCE, build_pod, gpu_count
 
 _TO_USE_A_POD = ("get pods", "create pods --subresource=exec")
@@ -42,15 +39,15 @@ class Cluster(Struct, frozen=True, kw_only=True):
     refusal_advice: str = ""
 
 
-def _gather(subject: Subject) -> Cluster:
-    settings = subject.settings
+def _gather(context: CheckContext) -> Cluster:
+    settings = context.settings
     rights = [*_TO_USE_A_POD, *(() if settings.container else _TO_MAKE_A_POD)]
     rights += _TO_SPAN_NODES if settings.smoke.nodes > 1 else ()
     try:
         kubectl = replace(Kubectl.of(settings), timeout_s=20).pinned()
         with ThreadPoolExecutor() as pool:
             node_gpus = pool.submit(_node_gpus, kubectl, settings.kubernetes.node_selector)
-            refusal = pool.submit(_refusal, kubectl, subject)
+            refusal = pool.submit(_refusal, kubectl, context)
             allowed = list(pool.map(lambda right: _may(kubectl, right), rights))
     except StokerError as error:
         return Cluster(problem=error.cause, advice=error.next_step)
@@ -68,7 +65,7 @@ def _gather(subject: Subject) -> Cluster:
 def _may(kubectl: Kubectl, right: str) -> bool:
     done = kubectl.run("auth", "can-i", *right.split())
     if not done.stdout.startswith(("yes", "no")):
-        raise failure("Cannot use Kubernetes", done)
+        raise kubectl.failure("Cannot use Kubernetes", done.stderr)
     return done.ok
 
 
@@ -83,11 +80,11 @@ def _node_gpus(kubectl: Kubectl, selector: dict[str, str]) -> tuple[int, ...] | 
     return None
 
 
-def _refusal(kubectl: Kubectl, subject: Subject) -> StokerError | None:
+def _refusal(kubectl: Kubectl, context: CheckContext) -> StokerError | None:
     """The API server applies every quota and policy to a dry run, and stores nothing."""
-    if subject.settings.container:
+    if context.settings.container:
         return None
-    pod = build_pod(subject.settings, subject.plan, "stoker-trial", subject.plan.image or "image")
+    pod = build_pod(context.settings, context.plan, "stoker-trial", context.plan.image or "image")
     try:
         kubectl.create(pod, dry_run=True)
     except StokerError as error:
@@ -95,12 +92,12 @@ def _refusal(kubectl: Kubectl, subject: Subject) -> StokerError | None:
     return None
 
 
-def _asks_for_gpus(subject: Subject) -> Need:
-    return required_if(gpu_count(subject.plan) and not subject.settings.container)
+def _asks_for_gpus(context: CheckContext) -> Need:
+    return required_if(gpu_count(context.plan) and not context.settings.container)
 
 
-CHECKS = Group("Kubernetes")
-CLUSTER = Probe(_gather, timeout_s=45)
+CHECKS = CheckGroup("Kubernetes")
+CLUSTER = HostFact(_gather, timeout_s=45)
 
 _NO_ACCESS = skipped("See the kubernetes-access row")
 _NODES_HIDDEN = skipped("You may not list nodes, so the scheduler will tell")
@@ -112,7 +109,7 @@ _NODES_HIDDEN = skipped("You may not list nodes, so the scheduler will tell")
     CLUSTER,
     why="Stoker creates a pod, runs commands in it and deletes it, all as you.",
 )
-def access(subject: Subject, cluster: Cluster) -> Verdict:
+def access(context: CheckContext, cluster: Cluster) -> Judgement:
     if cluster.problem:
         return failed(cluster.problem, cluster.advice or "Check that `kubectl get pods` works.")
     place = f"namespace {cluster.namespace} of context {cluster.context}"
@@ -129,10 +126,10 @@ def access(subject: Subject, cluster: Cluster) -> Verdict:
     "kubernetes-quota",
     "Quota and policy",
     CLUSTER,
-    why="A namespace's quota, limit range or security policy can turn the pod away.",
-    need=lambda subject: required_if(not subject.settings.container),
+    why="A namespace's quota, limit range or security policy can refuse the pod.",
+    need=lambda context: required_if(not context.settings.container),
 )
-def quota(subject: Subject, cluster: Cluster) -> Verdict:
+def quota(context: CheckContext, cluster: Cluster) -> Judgement:
     if cluster.problem or cluster.denied:
         return _NO_ACCESS
     if cluster.refusal:
@@ -147,12 +144,12 @@ def quota(subject: Subject, cluster: Cluster) -> Verdict:
     why=f"Without it, no node offers {GPU_RESOURCE}.",
     need=_asks_for_gpus,
 )
-def device_plugin(subject: Subject, cluster: Cluster) -> Verdict:
+def device_plugin(context: CheckContext, cluster: Cluster) -> Judgement:
     if cluster.problem:
         return _NO_ACCESS
     if cluster.node_gpus is None:
         return _NODES_HIDDEN
-    if offering := sum(map(bool, cluster.node_gpus)):
+    if offering := len([count for count in cluster.node_gpus if count > 0]):
         return passed(f"{counted(offering, 'node')} with {GPU_RESOURCE}")
     # Only a warning: an autoscaler may keep its GPU nodes at zero.
     return warned(
@@ -168,12 +165,12 @@ def device_plugin(subject: Subject, cluster: Cluster) -> Verdict:
     why="A pod's GPUs must all be on one node.",
     need=_asks_for_gpus,
 )
-def allocatable(subject: Subject, cluster: Cluster) -> Verdict:
+def allocatable(context: CheckContext, cluster: Cluster) -> Judgement:
     if cluster.problem:
         return _NO_ACCESS
     if cluster.node_gpus is None:
         return _NODES_HIDDEN
-    wanted, most = gpu_count(subject.plan), max(cluster.node_gpus, default=0)
+    wanted, most = gpu_count(context.plan), max(cluster.node_gpus, default=0)
     if not most:
         return skipped("See the kubernetes-device-plugin row")
     detail = f"The pod asks for {counted(wanted, 'GPU')}, and the largest node has {most}"

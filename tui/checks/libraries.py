@@ -7,27 +7,22 @@ from msgspec import Struct
 
 from tui.base.versions import version
 from tui.checks.definition import (
-    Fix,
-    Group,
-    Inspection,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    CheckContext,
+    CheckGroup,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
 )
 from tui.checks.facts import Library
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 
 
-class Header(Struct, frozen=True, kw_only=True):
+class LibraryHeader(Struct, frozen=True, kw_only=True):
     path: str
     version: str | None = None
 
 
-class Installation(Struct, frozen=True, kw_only=True):
-    header: Header | None = None
+class LibraryFiles(Struct, frozen=True, kw_only=True):
+    header: LibraryHeader | None = None
     # What the loader opens for `libx.so`, and for each `libx.so.N`, the newest first.
     unversioned: Library | None = None
     versioned: tuple[Library, ...] = ()
@@ -35,10 +30,10 @@ class Installation(Struct, frozen=True, kw_only=True):
     beside: Library | None = None
 
 
-CUDNN = Inspection("libraries.cudnn", Installation)
-NCCL = Inspection("libraries.nccl", Installation)
+CUDNN = RuntimeFact("libraries.cudnn", LibraryFiles)
+NCCL = RuntimeFact("libraries.nccl", LibraryFiles)
 
-CHECKS = Group("CUDA")
+CHECKS = CheckGroup("CUDA")
 
 
 def _onto_library_path(library: Library) -> Fix:
@@ -49,14 +44,14 @@ def _onto_library_path(library: Library) -> Fix:
     )
 
 
-def _loaded_for(header: Header, found: Installation) -> Library | None:
+def _loaded_for(header: LibraryHeader, found: LibraryFiles) -> Library | None:
     """The library that a program built with `header` would run with."""
     major = f".so.{(header.version or '').partition('.')[0]}"
     same_major = [library for library in found.versioned if library.path.endswith(major)]
     return next(filter(None, [*same_major, found.unversioned, *found.versioned]), None)
 
 
-def _judge(name: str, stem: str, found: Installation) -> Verdict | tuple[Header, Library]:
+def _judge(name: str, stem: str, found: LibraryFiles) -> Judgement | tuple[LibraryHeader, Library]:
     """What is wrong with either library, or else the header and library that a build would get."""
     install = Fix(
         f"Use an image that has it, or install it from NVIDIA's repository. For a copy of your "
@@ -79,7 +74,7 @@ def _judge(name: str, stem: str, found: Installation) -> Verdict | tuple[Header,
     )
 
 
-def _compare(name: str, header: Header, libraries: list[Library]) -> Verdict:
+def _compare(name: str, header: LibraryHeader, libraries: list[Library]) -> Judgement:
     """A library may be newer than the header within a major version, and never older."""
     wanted = version(header.version or "")[:2]
     for library in libraries:
@@ -100,13 +95,13 @@ def _compare(name: str, header: Header, libraries: list[Library]) -> Verdict:
     "cuDNN",
     CUDNN,
     why="A build with one cuDNN's header and another's library fails at the first convolution.",
-    need=lambda subject: required_if(subject.needs.cudnn),
+    need=lambda context: required_if(context.needs.cudnn),
     where="build",
     from_setup=("cudnn",),
 )
-def cudnn(subject: Subject, found: Installation) -> Verdict:
+def cudnn(context: CheckContext, found: LibraryFiles) -> Judgement:
     pair = _judge("cuDNN", "cudnn", found)
-    if isinstance(pair, Verdict):
+    if isinstance(pair, Judgement):
         return pair
     return _compare("cuDNN", pair[0], [pair[1], *filter(None, [found.unversioned])])
 
@@ -117,11 +112,11 @@ def cudnn(subject: Subject, found: Installation) -> Verdict:
     NCCL,
     why="Training on several GPUs needs it. Paddle loads it by the name libnccl.so, which only "
     "the development package has.",
-    need=lambda subject: required_if(subject.needs.nccl),
+    need=lambda context: required_if(context.needs.nccl),
     where="build",
     from_setup=("nccl",),
 )
-def nccl(subject: Subject, found: Installation) -> Verdict:
+def nccl(context: CheckContext, found: LibraryFiles) -> Judgement:
     if found.unversioned is None and found.beside is None and found.versioned:
         path = found.versioned[0].path
         link = shlex.join(["ln", "-s", path, os.path.join(os.path.dirname(path), "libnccl.so")])
@@ -132,7 +127,7 @@ def nccl(subject: Subject, found: Installation) -> Verdict:
             else Fix("Install the development package, which has nccl.h too.", install=("nccl",)),
         )
     pair = _judge("NCCL", "nccl", found)
-    if isinstance(pair, Verdict):
+    if isinstance(pair, Judgement):
         return pair
     if found.unversioned is None and found.beside:
         detail = f"The loader finds {pair[1].path}, but not {found.beside.path}"
@@ -140,10 +135,10 @@ def nccl(subject: Subject, found: Installation) -> Verdict:
     return _compare("NCCL", pair[0], [pair[1], *filter(None, [found.unversioned])])
 
 
-MISSING_HEADERS = Inspection(
+MISSING_HEADERS = RuntimeFact(
     "libraries.missing_headers",
     list[str] | None,
-    lambda subject: {"names": list(subject.needs.headers)},
+    lambda context: {"names": list(context.needs.headers)},
     runs_programs=True,
 )
 
@@ -153,12 +148,12 @@ MISSING_HEADERS = Inspection(
     "Other libraries",
     MISSING_HEADERS,
     why="A part of the build that needs one may be reached only hours in.",
-    need=lambda subject: required_if(subject.needs.headers),
+    need=lambda context: required_if(context.needs.headers),
     where="build",
     from_setup=("headers",),
 )
-def headers(subject: Subject, missing: list[str] | None) -> Verdict:
-    wanted = subject.needs.headers
+def headers(context: CheckContext, missing: list[str] | None) -> Judgement:
+    wanted = context.needs.headers
     if not wanted:
         return skipped("The recipe names none")
     if missing is None:

@@ -2,32 +2,25 @@
 
 import contextlib
 import shlex
+from dataclasses import replace
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from tui.base.errors import StokerError
 from tui.base.text import format_size
-from tui.checks.definition import (
-    Fix,
-    Group,
-    Probe,
-    Subject,
-    Verdict,
-    failed,
-    passed,
-    required_if,
-    skipped,
-    warned,
-)
+from tui.checks.definition import CheckContext, CheckGroup, HostFact, required_if
 from tui.checks.facts import GIB, counted
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
+from tui.runtimes.lxd.client import LxdClient
+from tui.runtimes.lxd.specification import features_of
 
 # A distribution with compilers and a CUDA toolkit. The build tree is on the host.
 _ROOM_BYTES = 10 * GIB
 _LEAST_BYTES = GIB
 
 
-class Server(Struct, frozen=True, kw_only=True):
+class LxdServer(Struct, frozen=True, kw_only=True):
     program: str = "lxc"
     # Set when nothing else could be learned.
     problem: str = ""
@@ -46,22 +39,16 @@ class Server(Struct, frozen=True, kw_only=True):
     has_gpu_device: bool = False
 
 
-def _gather(subject: Subject) -> Server:
-    from tui.runtimes.lxd.client import Client
-
-    program = "lxc"
+def _gather(context: CheckContext) -> LxdServer:
+    client = replace(LxdClient.of(context.settings), timeout_s=15)
     try:
-        program = Client.of(subject.settings).program
-        return _ask(subject, program)
+        return _ask(context, client)
     except StokerError as error:
-        return Server(program=program, problem=error.cause, advice=error.next_step)
+        return LxdServer(program=client.program, problem=error.cause, advice=error.next_step)
 
 
-def _ask(subject: Subject, program: str) -> Server:
-    from tui.runtimes.lxd.client import Client
-    from tui.runtimes.lxd.runtime import traits_of
-
-    settings, client = subject.settings, Client(program, timeout_s=15)
+def _ask(context: CheckContext, client: LxdClient) -> LxdServer:
+    settings = context.settings
     server = client.server()
     if settings.container:
         devices = client.existing(settings.container)["expanded_devices"]
@@ -86,30 +73,30 @@ def _ask(subject: Subject, program: str) -> Server:
         if pool:
             space = client.query(f"/1.0/storage-pools/{quote(pool)}/resources")["space"]
             free_bytes = space["total"] - space.get("used", 0)
-        if subject.uses_gpus:
+        if context.uses_gpus:
             found = client.query("/1.0/resources")["gpu"]["cards"] or ()
-            cards = sum(card.get("vendor_id") == "10de" for card in found)
-    return Server(
-        program=program,
+            cards = len([card for card in found if card.get("vendor_id") == "10de"])
+    return LxdServer(
+        program=client.program,
         version=server["environment"]["server_version"],
         pool=pool,
         pool_free_bytes=free_bytes,
         networks=tuple(networks),
         missing_networks=tuple(name for name in networks if name not in known),
         nvidia_cards=cards,
-        driver=traits_of(server, remote=client.is_remote()).driver,
+        driver=features_of(server, remote=client.is_remote()).driver,
         has_gpu_device=any(device["type"] == "gpu" for device in devices.values()),
     )
 
 
-CHECKS = Group("LXD")
-SERVER = Probe(_gather, timeout_s=30)
+CHECKS = CheckGroup("LXD")
+SERVER = HostFact(_gather, timeout_s=30)
 
 _NO_DAEMON = skipped("See the lxd-daemon row")
 
 
 @CHECKS.add("lxd-daemon", "LXD daemon", SERVER, why="It runs the build's container.")
-def daemon(subject: Subject, server: Server) -> Verdict:
+def daemon(context: CheckContext, server: LxdServer) -> Judgement:
     if server.problem:
         return failed(server.problem, server.advice or f"Check that `{server.program} list` works.")
     return passed(f"{'Incus' if server.program == 'incus' else 'LXD'} {server.version}")
@@ -121,7 +108,7 @@ def daemon(subject: Subject, server: Server) -> Verdict:
     SERVER,
     why="The image, what setup installs, and the run's venv all go there.",
 )
-def storage(subject: Subject, server: Server) -> Verdict:
+def storage(context: CheckContext, server: LxdServer) -> Judgement:
     if server.problem:
         return _NO_DAEMON
     if server.pool is None:
@@ -138,10 +125,10 @@ def storage(subject: Subject, server: Server) -> Verdict:
 
 
 @CHECKS.add("lxd-network", "LXD network", SERVER, why="Setup and many builds download things.")
-def network(subject: Subject, server: Server) -> Verdict:
+def network(context: CheckContext, server: LxdServer) -> Judgement:
     if server.problem:
         return _NO_DAEMON
-    if subject.settings.network == "none":
+    if context.settings.network == "none":
         return skipped("No network was asked for")
     advice = f"Give `--network NAME` one that `{server.program} network list` shows."
     if server.missing_networks:
@@ -156,23 +143,23 @@ def network(subject: Subject, server: Server) -> Verdict:
     "GPU device",
     SERVER,
     why="A container sees only the GPUs that it has a device for.",
-    need=lambda subject: required_if(subject.uses_gpus),
+    need=lambda context: required_if(context.uses_gpus),
 )
-def gpu(subject: Subject, server: Server) -> Verdict:
+def gpu(context: CheckContext, server: LxdServer) -> Judgement:
     if server.problem:
         return _NO_DAEMON
-    if not subject.uses_gpus:
+    if not context.uses_gpus:
         return skipped("No GPU was asked for")
     if server.nvidia_cards == 0:
         return failed("The daemon sees no NVIDIA card", "Build with `--gpus none`, or elsewhere.")
-    if name := subject.settings.container:
+    if name := context.settings.container:
         if server.has_gpu_device:
             return passed(f"{name} has a GPU device")
         add = f"{server.program} config device add {shlex.quote(name)} gpu gpu gputype=physical"
         return failed(f"{name} has no GPU device", Fix("Add one.", as_user=(add,)))
     if server.driver == "image":
         return warned(
-            "The host cannot lend its driver's libraries, so the image must hold the same version",
+            "The host cannot share its driver's libraries, so the image must hold the same version",
             "Have NVIDIA's container toolkit installed, which brings nvidia-container-cli.",
         )
     cards = counted(server.nvidia_cards, "card") if server.nvidia_cards else "Cards"

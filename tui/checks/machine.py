@@ -8,20 +8,16 @@ from msgspec import Struct
 from tui.base.text import format_size
 from tui.base.users import user_name
 from tui.checks.definition import (
-    Fix,
-    Group,
-    Inspection,
+    CheckContext,
+    CheckGroup,
+    HostFact,
     Need,
-    Probe,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
+    useful_if,
 )
 from tui.checks.facts import GIB, SYSTEM, System, counted
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.inside.linux import cgroups
 from tui.inside.linux.cpus import cpu_count
 from tui.telemetry.memory import read_memory
@@ -39,7 +35,7 @@ class Processors(Struct, frozen=True, kw_only=True):
     # Those that this process may run on.
     allowed: int
     load: float = 0
-    # The cgroup's limits: CPUs' worth of time, and tasks still to be had.
+    # The cgroup's limits: CPU time as a number of CPUs, and how many more tasks may start.
     quota: int | None = None
     tasks_left: int | None = None
 
@@ -64,7 +60,7 @@ class Login(Struct, frozen=True, kw_only=True):
     in_manager: bool = False
     has_manager: bool = True
     lingers: bool = False
-    # None where logind would not tell.
+    # None if logind did not answer.
     kills: bool | None = False
     slurm_job: str | None = None
 
@@ -84,16 +80,16 @@ def read_processors(proc: str = "/proc") -> Processors:
     )
 
 
-PROCESSORS = Probe(lambda _: read_processors())
-MEMORY = Probe(lambda _: read_memory())
-LIMITS = Inspection("machine.limits", Limits)
-LOGIN = Inspection("machine.login", Login, lambda _: {"user": user_name(os.getuid())})
+PROCESSORS = HostFact(lambda _: read_processors())
+MEMORY = HostFact(lambda _: read_memory())
+LIMITS = RuntimeFact("machine.limits", Limits)
+LOGIN = RuntimeFact("machine.login", Login, lambda _: {"user": user_name(os.getuid())})
 
-CHECKS = Group("Machine")
+CHECKS = CheckGroup("Machine")
 
 
-def _builds_here(subject: Subject) -> Need:
-    return required_if(False, useful=not subject.remote)
+def _builds_here(context: CheckContext) -> Need:
+    return useful_if(not context.remote)
 
 
 @CHECKS.add(
@@ -101,15 +97,15 @@ def _builds_here(subject: Subject) -> Need:
     "System",
     SYSTEM,
     why="CUDA and the frameworks' images exist only for 64-bit x86 and Arm, with glibc.",
-    need=lambda subject: required_if(subject.needs.cuda and not subject.remote, useful=True),
+    need=lambda context: required_if(context.needs.cuda and not context.remote, otherwise="useful"),
 )
-def system(subject: Subject, found: System) -> Verdict:
+def system(context: CheckContext, found: System) -> Judgement:
     parts = [found.name, found.architecture, f"kernel {found.kernel}", found.libc]
     parts.append(found.container and f"in a {found.container} container")
     detail = ", ".join(filter(None, parts))
     if found.architecture not in ("x86_64", "aarch64", "ppc64le"):
         return failed(detail, "Build on an x86_64 or aarch64 machine.")
-    if found.libc is None and subject.needs.cuda and subject.plan.runtime == "local":
+    if found.libc is None and context.needs.cuda and context.builds_on_host:
         return failed(f"{detail}, without glibc", "Build in an image, with `--runtime docker`.")
     return passed(detail)
 
@@ -121,7 +117,7 @@ def system(subject: Subject, found: System) -> Verdict:
     why="Other people's load slows the build, and the build slows them.",
     need=_builds_here,
 )
-def cpus(subject: Subject, found: Processors) -> Verdict:
+def cpus(context: CheckContext, found: Processors) -> Judgement:
     detail = counted(found.allowed, "CPU")
     detail += f" of the machine's {found.total}" if found.allowed < found.total else ""
     detail += f", load {found.load:.1f}"
@@ -137,12 +133,12 @@ def cpus(subject: Subject, found: Processors) -> Verdict:
     why="The governor fits the jobs to the RAM, but one job must fit.",
     need=_builds_here,
 )
-def memory(subject: Subject, found: Memory) -> Verdict:
+def memory(context: CheckContext, found: Memory) -> Judgement:
     if found.available_bytes is None or found.limit_bytes is None:
         return skipped(found.missing.get("available_bytes", "It cannot be read"))
     detail = f"{format_size(found.available_bytes)} free of {format_size(found.limit_bytes)}"
-    one_job = CUDA_JOB_BYTES if subject.needs.cuda else JOB_BYTES
-    budget = subject.settings.memory
+    one_job = CUDA_JOB_BYTES if context.needs.cuda else JOB_BYTES
+    budget = context.settings.memory
     if found.available_bytes < one_job:
         return warned(
             f"{detail}, and one heavy compile can take {format_size(one_job)}",
@@ -159,17 +155,17 @@ def memory(subject: Subject, found: Memory) -> Verdict:
     "swap",
     "Swap",
     MEMORY,
-    why="Swap turns a sudden peak into a slowdown, where there would be a kill.",
+    why="With swap, a sudden peak slows the build down. Without it, a process is killed.",
     need=_builds_here,
 )
-def swap(subject: Subject, found: Memory) -> Verdict:
+def swap(context: CheckContext, found: Memory) -> Judgement:
     total, used = found.swap_total_bytes, found.swap_used_bytes or 0
     if total is None:
         return skipped(found.missing.get("swap_total_bytes", "It cannot be read"))
     if total and used > 0.9 * total:
         detail = f"Nearly full: {format_size(used)} of {format_size(total)}"
         return warned(detail, "RAM has run short here before. Leave a margin with `--memory`.")
-    if not total and not subject.settings.governor:
+    if not total and not context.settings.governor:
         return warned("None, and the governor is off", "Turn the governor on, or lower `--jobs`.")
     return passed(f"{format_size(used)} used of {format_size(total)}" if total else "None")
 
@@ -180,9 +176,9 @@ def swap(subject: Subject, found: Memory) -> Verdict:
     MEMORY,
     PROCESSORS,
     why="`nproc` and `free` show the whole machine, so build scripts overrun a cgroup's limits.",
-    need=lambda subject: required_if(False, useful=subject.plan.runtime == "local"),
+    need=lambda context: useful_if(context.builds_on_host),
 )
-def cgroup(subject: Subject, memory: Memory, processors: Processors) -> Verdict:
+def cgroup(context: CheckContext, memory: Memory, processors: Processors) -> Judgement:
     limits = []
     if memory.limit_source == "cgroup" and memory.limit_bytes:
         limits.append(f"{format_size(memory.limit_bytes)} of RAM")
@@ -191,7 +187,7 @@ def cgroup(subject: Subject, memory: Memory, processors: Processors) -> Verdict:
     if processors.tasks_left is not None:
         limits.append(f"{processors.tasks_left} more tasks")
     detail = f"At most {', '.join(limits)}" if limits else "None"
-    jobs = subject.settings.jobs or processors.quota or processors.allowed
+    jobs = context.settings.jobs or processors.quota or processors.allowed
     if processors.tasks_left is not None and processors.tasks_left < TASKS_PER_JOB * jobs:
         return warned(
             f"{detail}: too few for {counted(jobs, 'job')}, so fork will fail",
@@ -205,8 +201,8 @@ def cgroup(subject: Subject, memory: Memory, processors: Processors) -> Verdict:
     return passed(detail)
 
 
-def _raise_limit(subject: Subject, item: str, value: str) -> Fix:
-    if subject.in_runtime_container:
+def _raise_limit(context: CheckContext, item: str, value: str) -> Fix:
+    if context.in_runtime_container:
         return Fix(f"Make the container with `--ulimit {item}={value.replace('unlimited', '-1')}`.")
     line = f"* - {item} {value}"
     write = f"echo {shlex.quote(line)} > /etc/security/limits.d/90-{item}.conf"
@@ -218,14 +214,14 @@ def _raise_limit(subject: Subject, item: str, value: str) -> Fix:
     "Open files",
     LIMITS,
     why="A large link opens thousands of objects at once, at the very end of the build.",
-    need=lambda subject: required_if(subject.needs.open_files),
+    need=lambda context: required_if(context.needs.open_files),
     where="build",
 )
-def open_files(subject: Subject, limits: Limits) -> Verdict:
+def open_files(context: CheckContext, limits: Limits) -> Judgement:
     soft, hard = limits.open_files.soft, limits.open_files.hard
-    wanted = subject.needs.open_files or USUAL_OPEN_FILES
+    wanted = context.needs.open_files or USUAL_OPEN_FILES
     if hard is not None and hard < wanted:
-        fix = _raise_limit(subject, "nofile", str(max(wanted, 65536)))
+        fix = _raise_limit(context, "nofile", str(max(wanted, 65536)))
         return failed(f"The hard limit is {hard}, and the build needs {wanted}", fix)
     return passed(f"{soft or 'Unlimited'}" + (f", up to {hard or 'any'}" if soft != hard else ""))
 
@@ -235,17 +231,17 @@ def open_files(subject: Subject, limits: Limits) -> Verdict:
     "Locked memory",
     LIMITS,
     why="NCCL pins memory for InfiniBand. A low limit gives `ibv_reg_mr failed`.",
-    need=lambda subject: required_if(False, useful=subject.uses_gpus),
+    need=lambda context: useful_if(context.uses_gpus),
     where="build",
 )
-def memlock(subject: Subject, limits: Limits) -> Verdict:
+def memlock(context: CheckContext, limits: Limits) -> Judgement:
     soft, hard = limits.memlock.soft, limits.memlock.hard
     if soft is None or soft >= GIB:
         return passed("Unlimited" if soft is None else format_size(soft))
     if not limits.infiniband:
         return passed(f"{format_size(soft)}, which is enough without InfiniBand")
     own = Fix(as_user=("ulimit -l unlimited",))
-    fix = own if hard is None else _raise_limit(subject, "memlock", "unlimited")
+    fix = own if hard is None else _raise_limit(context, "memlock", "unlimited")
     return warned(f"{format_size(soft)}, on a machine with InfiniBand", fix)
 
 
@@ -257,9 +253,9 @@ def memlock(subject: Subject, limits: Limits) -> Verdict:
     why="systemd can end all of a user's processes at logout, those in tmux too.",
     need=lambda _: "useful",
 )
-def logout(subject: Subject, login: Login, found: System) -> Verdict:
+def logout(context: CheckContext, login: Login, found: System) -> Judgement:
     linger = Fix(
-        "Let this user's processes linger. Many systems allow that without root.",
+        "Let this user's processes run after logout. Many systems allow that without root.",
         as_root=(f"loginctl enable-linger {shlex.quote(login.user)}",),
     )
     if login.slurm_job:
@@ -270,11 +266,10 @@ def logout(subject: Subject, login: Login, found: System) -> Verdict:
     if login.in_manager and not login.lingers:
         return warned("A run ends when this user's last login does", linger)
     if not login.in_session or (login.lingers and login.has_manager) or login.kills is False:
-        return passed(
-            "A run goes on" + (", as long as this container does" * bool(found.container))
-        )
+        limit = ", as long as this container does" if found.container else ""
+        return passed(f"A run goes on{limit}")
     if login.kills is None:
-        return skipped("systemd-logind would not tell")
+        return skipped("systemd-logind did not answer")
     if login.has_manager:
         return warned("A run is killed at logout (KillUserProcesses=yes)", linger)
     return warned(

@@ -4,22 +4,13 @@ import contextlib
 
 from msgspec import Struct
 
-from tui.checks.definition import (
-    Group,
-    Probe,
-    Subject,
-    Verdict,
-    failed,
-    passed,
-    required_if,
-    skipped,
-    warned,
-)
+from tui.checks.definition import CheckContext, CheckGroup, HostFact, required_if
 from tui.checks.facts import some
-from tui.checks.inspector import inspect
+from tui.checks.inspector import ask_probes
+from tui.checks.judgement import Judgement, failed, passed, skipped, warned
 from tui.checks.source import SUBMODULES
 
-CHECKS = Group("Source")
+CHECKS = CheckGroup("Fact")
 
 
 class Host(Struct, frozen=True):
@@ -30,26 +21,26 @@ class Host(Struct, frozen=True):
     has_submodules: bool = False
 
 
-def _submodule_urls(subject: Subject) -> tuple[str, ...]:
-    if not subject.needs.submodules:
+def _submodule_urls(context: CheckContext) -> tuple[str, ...]:
+    if not context.needs.submodules:
         return ()
-    (found,) = inspect([SUBMODULES], subject, None)
+    (found,) = ask_probes([SUBMODULES], context, None)
     if isinstance(found, Exception):
         raise found
-    is_fetched = found.empty or "submodules" in subject.needs.from_setup
+    is_fetched = found.empty or "submodules" in context.needs.from_setup
     return tuple(found.urls) if is_fetched else ()
 
 
-def _try_hosts(subject: Subject) -> list[Host]:
-    if subject.remote:
+def _try_hosts(context: CheckContext) -> list[Host]:
+    if context.remote:
         return []
-    urls = [(True, url) for url in _submodule_urls(subject)]
-    urls += [(False, url) for url in subject.needs.downloads]
+    urls = [(True, url) for url in _submodule_urls(context)]
+    urls += [(False, url) for url in context.needs.downloads]
     if not urls:
         return []
     from tui.checks.reaching import Routes, try_all
 
-    routes, attempts = Routes(subject), {}
+    routes, attempts = Routes(context), {}
     for is_git, url in urls:
         # A malformed address names no host. The step that uses it says what is wrong with it.
         with contextlib.suppress(ValueError):
@@ -65,12 +56,12 @@ def _listed(hosts: list[Host]) -> str:
 @CHECKS.add(
     "network-hosts",
     "Hosts to fetch from",
-    Probe(_try_hosts, timeout_s=20),
+    HostFact(_try_hosts, timeout_s=20),
     why="A host that cannot be reached stops a build only after the image is pulled, or hours in.",
-    need=lambda subject: required_if(subject.needs.submodules or subject.needs.downloads),
+    need=lambda context: required_if(context.needs.submodules or context.needs.downloads),
 )
-def hosts(subject: Subject, found: list[Host]) -> Verdict:
-    if subject.remote:
+def hosts(context: CheckContext, found: list[Host]) -> Judgement:
+    if context.remote:
         return skipped("The build runs on another machine, whose network is not this one's")
     for_git = [host for host in found if host.problem and host.has_submodules]
     others = [host for host in found if host.problem and not host.has_submodules]
@@ -85,7 +76,7 @@ def hosts(subject: Subject, found: list[Host]) -> Verdict:
     if others:
         return warned(
             f"Cannot reach, for the build's downloads, {_listed(others)}",
-            f"{proxy} The build gets through without one only if an earlier build left the files.",
+            f"{proxy} Without one, the build works only if an earlier build left the files.",
         )
     names = list(dict.fromkeys(host.name for host in found))
     return passed(f"Reached {some(names)}" if names else "The build needs none")

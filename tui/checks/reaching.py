@@ -1,6 +1,5 @@
 """Tries the hosts that a build will fetch from. Nothing that the checkout names is ever run."""
 
-import contextlib
 import os
 import re
 import socket
@@ -13,15 +12,15 @@ from functools import partial
 from http.client import HTTPException
 from urllib.parse import urlsplit
 
+from tui import runtimes
 from tui.base import host
-from tui.base.errors import StokerError
-from tui.checks.definition import Subject
+from tui.checks.definition import CheckContext
 from tui.runtimes import environment, git_settings
 
 TIMEOUT_S = 5
 NO_ANSWER = f"no answer in {TIMEOUT_S} s"
 
-# By these a proxy says that it did not get through.
+# The statuses with which a proxy says that it could not reach the host.
 _PROXY_FAILURES = (407, 502, 503, 504)
 _HOST_NAME = re.compile(r"[\w:][\w.:-]*")
 
@@ -32,20 +31,17 @@ Attempt = Callable[[], str]
 class Routes:
     """The ways that a build's git and its downloads would take, as far as this machine can tell."""
 
-    def __init__(self, subject: Subject) -> None:
-        settings, runtime = subject.settings, subject.plan.runtime
-        loopback = runtime == "local" or (runtime == "docker" and settings.network == "host")
-        self._offline = runtime != "local" and settings.network == "none"
+    def __init__(self, context: CheckContext) -> None:
+        settings = context.settings
+        runtime = runtimes.create(settings, context.plan, "check")
+        self._offline = not context.builds_on_host and settings.network == "none"
         self._path = git_settings.path_without(settings.source)
         self._entries = (
             git_settings.host_entries(settings)
-            if runtime == "local"
-            else git_settings.container_entries(settings, shares_loopback=loopback)
+            if context.builds_on_host
+            else git_settings.container_entries(settings, shares_loopback=runtime.shares_loopback)
         )
-        variables = {
-            **(_dockers_proxies(subject) if runtime == "docker" else {}),
-            **environment.proxies(shares_loopback=loopback),
-        }
+        variables = runtime.proxies()
         self._proxies = {
             name: settings.env.get(name)
             or settings.env.get(name.upper())
@@ -57,10 +53,9 @@ class Routes:
         """The host's name and how to try it. None for an address that is not tried."""
         url = git_settings.rewritten(url, self._entries)
         if folder := git_settings.folder_of(url):
-            there = os.path.exists(folder) or os.path.exists(f"{folder}.git")
-            return (
-                os.path.dirname(folder) if there else folder
-            ), lambda: "" if there else "no such repository"
+            if os.path.exists(folder) or os.path.exists(f"{folder}.git"):
+                return os.path.dirname(folder), lambda: ""
+            return folder, lambda: "no such repository"
         parts = urlsplit(url)
         if parts.scheme in ("http", "https"):
             return self._named(url, partial(self._ask_git, url))
@@ -87,7 +82,9 @@ class Routes:
         It gets no config but the settings for HTTP, so it starts no credential helper.
         """
         entries = [
-            (key, os.path.expanduser(value)) for key, value in self._entries if key[:5] == "http."
+            (key, os.path.expanduser(value))
+            for key, value in self._entries
+            if key.startswith("http.")
         ]
         env = {
             **self._proxies,
@@ -108,9 +105,8 @@ class Routes:
             return NO_ANSWER
         problem = re.search(r"unable to access '.*?': (.+)", done.stderr)
         status = re.search(r"returned error: (\d+)", done.stderr)
-        return (
-            "" if not problem or (status and int(status[1]) not in _PROXY_FAILURES) else problem[1]
-        )
+        host_answered = status and int(status[1]) not in _PROXY_FAILURES
+        return problem[1] if problem and not host_answered else ""
 
     def _ask_ssh(self, name: str, port: int | None) -> str:
         """The user's ssh config may give the name another address, or a jump host."""
@@ -141,21 +137,13 @@ class Routes:
             return f"status {reply.status}" if reply.status in _PROXY_FAILURES else ""
 
 
-def _dockers_proxies(subject: Subject) -> dict[str, str]:
-    from tui.runtimes.docker import engine
-
-    with contextlib.suppress(StokerError):
-        return engine.configured_proxies(engine.find_endpoint(subject.settings))
-    return {}
-
-
 def _connect(name: str, port: int) -> str:
     socket.create_connection((name, port), TIMEOUT_S).close()
     return ""
 
 
 def try_all(attempts: Mapping[tuple[bool, str], Attempt]) -> dict[tuple[bool, str], str]:
-    """All at once. A name lookup has no timeout of its own, so no thread is waited for long."""
+    """Each gets a thread, which is left behind if it hangs: a name lookup has no timeout."""
     problems = dict.fromkeys(attempts, NO_ANSWER)
 
     def attempt(key: tuple[bool, str]) -> None:

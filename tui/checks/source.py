@@ -6,19 +6,15 @@ from msgspec import Struct
 
 from tui.checks.definition import (
     NO_RECIPE,
-    Fix,
-    Group,
-    Inspection,
+    CheckContext,
+    CheckGroup,
     Need,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
+    useful_if,
 )
 from tui.checks.facts import counted, some
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 
 
 class Submodules(Struct, frozen=True, kw_only=True):
@@ -48,30 +44,30 @@ class LineEndings(Struct, frozen=True, kw_only=True):
     whole: bool = True
 
 
-SUBMODULES = Inspection(
-    "source.submodules", Submodules, lambda subject: {"unused": subject.needs.unused_submodules}
+SUBMODULES = RuntimeFact(
+    "source.submodules", Submodules, lambda context: {"unused": context.needs.unused_submodules}
 )
-OWNERSHIP = Inspection("source.ownership", Ownership)
-LINE_ENDINGS = Inspection(
+OWNERSHIP = RuntimeFact("source.ownership", Ownership)
+LINE_ENDINGS = RuntimeFact(
     "source.line_endings",
     LineEndings,
-    lambda subject: {"anywhere": subject.plan.recipe != NO_RECIPE},
+    lambda context: {"anywhere": context.plan.recipe != NO_RECIPE},
 )
 
-CHECKS = Group("Source")
+CHECKS = CheckGroup("Fact")
 
 
-def _builds_source(subject: Subject) -> bool:
-    return subject.plan.builds and subject.plan.recipe != "command"
+def _builds_source(context: CheckContext) -> bool:
+    return context.plan.builds and context.plan.recipe != "command"
 
 
-def _uses_git(subject: Subject) -> Need:
-    needs = subject.needs
-    return required_if(needs.submodules or "git" in needs.tools, _builds_source(subject))
+def _uses_git(context: CheckContext) -> Need:
+    needs = context.needs
+    return required_if(needs.submodules or "git" in needs.tools, useful_if(_builds_source(context)))
 
 
-def _in_source(subject: Subject, *arguments: str) -> str:
-    return shlex.join(["git", "-C", subject.plan.source, *arguments])
+def _in_source(context: CheckContext, *arguments: str) -> str:
+    return shlex.join(["git", "-C", context.plan.source, *arguments])
 
 
 @CHECKS.add(
@@ -79,13 +75,13 @@ def _in_source(subject: Subject, *arguments: str) -> str:
     "Submodules",
     SUBMODULES,
     why="An empty submodule shows much later, as a missing header or CMakeLists.txt.",
-    need=lambda subject: required_if(subject.needs.submodules),
+    need=lambda context: required_if(context.needs.submodules),
     where="source",
     from_setup=("submodules",),
 )
-def submodules(subject: Subject, found: Submodules) -> Verdict:
-    update = Fix(as_user=(_in_source(subject, "submodule", "update", "--init", "--recursive"),))
-    before_setup = subject.phase == "host" and "submodules" in subject.needs.from_setup
+def submodules(context: CheckContext, found: Submodules) -> Judgement:
+    update = Fix(as_user=(_in_source(context, "submodule", "update", "--init", "--recursive"),))
+    before_setup = context.phase == "host" and "submodules" in context.needs.from_setup
     if before_setup and found.is_git and (empty := found.empty + found.empty_nested):
         count = f"{len(empty)} of {counted(found.total, 'submodule')}"
         return skipped(f"{count} empty, which setup will fetch: {some(empty)}")
@@ -95,7 +91,9 @@ def submodules(subject: Subject, found: Submodules) -> Verdict:
             f"no work of yours: {some(found.moved)}"
         )
     if found.empty:
-        clone = "This is no git clone, and an archive leaves them out. Use `git clone --recursive`."
+        clone = (
+            "This is not a git clone, and an archive leaves them out. Use `git clone --recursive`."
+        )
         return failed(
             f"{len(found.empty)} of {counted(found.total, 'submodule')} empty: {some(found.empty)}",
             update if found.is_git else clone,
@@ -117,7 +115,7 @@ def submodules(subject: Subject, found: Submodules) -> Verdict:
     where="build",
     from_setup=("git",),
 )
-def ownership(subject: Subject, found: Ownership) -> Verdict:
+def ownership(context: CheckContext, found: Ownership) -> Judgement:
     if not found.is_git:
         return skipped("Not a git checkout")
     if not found.has_git:
@@ -146,19 +144,19 @@ def ownership(subject: Subject, found: Ownership) -> Verdict:
     LINE_ENDINGS,
     why="A script with Windows line endings fails with `$'\\r': command not found` or "
     "`bad interpreter`.",
-    need=lambda subject: required_if(_builds_source(subject)),
+    need=lambda context: required_if(_builds_source(context)),
     where="source",
 )
-def line_endings(subject: Subject, found: LineEndings) -> Verdict:
+def line_endings(context: CheckContext, found: LineEndings) -> Judgement:
     if not found.scripts:
         return skipped("No shell scripts were found")
     if not found.crlf:
         part = "" if found.whole else " nearest the top"
         return passed(f"No CRLF in the {counted(found.scripts, 'shell script')}{part}")
-    # A stray one may never run. When most have it, the checkout was made on Windows.
-    steps = " ".join(word for step in subject.plan.steps for word in step.argv)
+    # A single such script may never be run. If most have CRLF, the checkout was made on Windows.
+    steps = " ".join(word for step in context.plan.steps for word in step.argv)
     certain = len(found.crlf) > max(1, found.scripts / 2) or any(n in steps for n in found.crlf)
-    paths = [f"{subject.plan.source}/{name}" for name in found.crlf]
+    paths = [f"{context.plan.source}/{name}" for name in found.crlf]
     return (failed if certain else warned)(
         f"CRLF in {len(found.crlf)} of {counted(found.scripts, 'script')}: {some(found.crlf)}",
         Fix("Clone again with `git -c core.autocrlf=false clone`.")

@@ -9,27 +9,22 @@ from msgspec import Struct
 
 from tui.base.versions import version
 from tui.checks.definition import (
+    CheckContext,
+    CheckGroup,
     Definition,
-    Fix,
-    Group,
-    Inspection,
     Need,
-    Subject,
-    Verdict,
-    failed,
-    passed,
+    RuntimeFact,
     required_if,
-    skipped,
-    warned,
 )
 from tui.checks.facts import DEFERRED
+from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.cuda.tables import Tool
 from tui.model.plan import Needs
 
 SURVEYED_MODULES = ("pip", "setuptools", "protobuf")
 
 
-class Program(Struct, frozen=True, kw_only=True):
+class FoundTool(Struct, frozen=True, kw_only=True):
     path: str | None = None
     version: str | None = None
     error: str = ""
@@ -67,14 +62,16 @@ def _satisfies(found: str, wanted: str) -> bool | None:
         return None
 
 
-def _against(found: str | None, wanted: str, what: str, fix: Fix) -> Verdict:
+def _against(found: str | None, wanted: str, what: str, fix: Fix) -> Judgement:
     if not wanted:
         return passed(what)
     if not found:
         return warned(f"{what}, of an unknown version", f"Make sure that it is {wanted}.")
     match _satisfies(found, wanted):
         case None:
-            return warned(f"{what}; `{wanted}` is no version specifier", "Mend the recipe's needs.")
+            return warned(
+                f"{what}; `{wanted}` is not a version specifier", "Fix the recipe's needs."
+            )
         case False:
             return failed(f"{what}, but the recipe needs {wanted}", fix)
     return passed(f"{what} (needs {wanted})")
@@ -84,12 +81,12 @@ def _pip_install(python: str, name: str, wanted: str) -> str:
     return shlex.join([python, "-m", "pip", "install", name + _specifier(wanted)])
 
 
-def judge_tool(name: str, subject: Subject, program: Program) -> Verdict:
-    wanted = subject.needs.tools.get(name, "")
-    tool = subject.tables.tools.get(name, Tool())
+def judge_tool(name: str, context: CheckContext, program: FoundTool) -> Judgement:
+    wanted = context.needs.tools.get(name, "")
+    tool = context.tables.tools.get(name, Tool())
     by_pip = (_pip_install("python3", tool.pip, wanted),) if tool.pip else ()
     if program.path is None:
-        if name not in subject.needs.tools:
+        if name not in context.needs.tools:
             return skipped(f"{name} is not installed")
         fix = Fix(tool.advice) if tool.advice else Fix(install=(tool.package or name,))
         if by_pip:
@@ -97,8 +94,8 @@ def judge_tool(name: str, subject: Subject, program: Program) -> Verdict:
         return failed(f"{name} is not on PATH", fix, absent=True)
     if program.deferred:
         return skipped(f"{program.path} is there; its version is asked once a build starts")
-    # Many a tool knows no --version, and only a table's tool is sure to.
-    if program.error and name in subject.tables.tools:
+    # Many tools have no --version. Only those in the table are known to have it.
+    if program.error and name in context.tables.tools:
         detail = f"{program.path} does not run: {program.error}"
         return failed(detail, Fix("Remove it or install it again.", as_user=by_pip))
     if program.launcher and not program.version:
@@ -114,7 +111,7 @@ def judge_tool(name: str, subject: Subject, program: Program) -> Verdict:
     return _against(program.version, wanted, what, Fix(advice, as_user=by_pip))
 
 
-def judge_python(subject: Subject, python: Python) -> Verdict:
+def judge_python(context: CheckContext, python: Python) -> Judgement:
     if python.path is None:
         advice = (
             "Install it (conda or uv can, without root), or name another in the recipe's options."
@@ -136,50 +133,52 @@ def judge_python(subject: Subject, python: Python) -> Verdict:
     return passed(what)
 
 
-def judge_module(name: str, subject: Subject, python: Python) -> Verdict:
+def judge_module(name: str, context: CheckContext, python: Python) -> Judgement:
     if not python.version:
         return skipped("Its Python could not be asked")
-    found, wanted = python.modules.get(name), subject.needs.python_modules.get(name, "")
+    found, wanted = python.modules.get(name), context.needs.python_modules.get(name, "")
     fix = Fix(as_user=(_pip_install(python.path or python.name, name, wanted),))
     if found is not None:
         return _against(found, wanted, f"{name} {found}".strip(), fix)
     detail = f"{name} is not installed for {python.path}"
     if name == "pip":
         return failed(detail, Fix(install=("pip",)), absent=True)
-    if name not in subject.needs.python_modules:
+    if name not in context.needs.python_modules:
         return skipped(detail)
     return failed(detail, fix, absent=True)
 
 
-def _tool_arguments(name: str, subject: Subject) -> Mapping[str, Any]:
-    # A checkout's own recipe can name any program, so a stranger is asked only in a run.
-    known = name in subject.tables.tools
-    ask = known or bool(subject.needs.tools.get(name))
-    return {"name": name, "ask": ask, "defer": not known and subject.phase == "host"}
+def _tool_arguments(name: str, context: CheckContext) -> Mapping[str, Any]:
+    # A checkout's own recipe can name any program, so an unknown one waits for a run.
+    known = name in context.tables.tools
+    ask = known or bool(context.needs.tools.get(name))
+    return {"name": name, "ask": ask, "defer": not known and context.phase == "host"}
 
 
-def _python_arguments(subject: Subject) -> Mapping[str, Any]:
-    name = subject.needs.python or "python3"
-    modules = [*SURVEYED_MODULES, *subject.needs.python_modules]
-    return {"name": name, "modules": modules, "prefer_venv": subject.phase == "prepared"}
+def _python_arguments(context: CheckContext) -> Mapping[str, Any]:
+    name = context.needs.python or "python3"
+    modules = [*SURVEYED_MODULES, *context.needs.python_modules]
+    return {"name": name, "modules": modules, "prefer_venv": context.phase == "prepared"}
 
 
-PYTHON = Inspection("tools.python", Python, _python_arguments, runs_programs=True)
+PYTHON = RuntimeFact("tools.python", Python, _python_arguments, runs_programs=True)
 
 
-def _need(needed: bool, subject: Subject) -> Need:
+def _need(needed: bool, context: CheckContext) -> Need:
     return required_if(needed)
 
 
 def definitions(needs: Needs, surveyed: Iterable[str]) -> list[Definition]:
     """The checks of what `needs` names, and of the tools `surveyed`."""
-    checks = Group("Tools")
+    checks = CheckGroup("Tools")
     for name in dict.fromkeys([*needs.tools, *surveyed]):
         checks.add(
             f"tool-{name}",
             name,
-            Inspection("tools.tool", Program, partial(_tool_arguments, name), runs_programs=True),
-            why="A missing or unfit tool can stop a build hours in, as patchelf does at 100%.",
+            RuntimeFact(
+                "tools.tool", FoundTool, partial(_tool_arguments, name), runs_programs=True
+            ),
+            why="A missing or unsuitable tool can stop a build hours in, as patchelf does at 100%.",
             need=partial(_need, name in needs.tools),
             where="build",
             from_setup=(name,),

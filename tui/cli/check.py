@@ -44,7 +44,7 @@ def _plan(settings: Settings) -> "Plan":
 
 
 def _fold(rows: Iterable["Check"]) -> Iterator["Check"]:
-    """Neighbours that were skipped for one reason share a line."""
+    """Rows in a sequence that were skipped for the same reason share a line."""
     for (status, detail), alike in itertools.groupby(rows, lambda row: (row.status, row.detail)):
         first, *rest = alike
         if status == "skip" and rest:
@@ -113,7 +113,7 @@ def check(
     from tui.checks.checklist import run_checks, validate_skips
 
     if json and fix_script:
-        raise UsageError("--json and --fix-script both want the output.", "Give one of them.")
+        raise UsageError("--json and --fix-script cannot be used together.", "Give one of them.")
     plan = _plan(settings)
     validate_skips(settings.skip_checks, plan)
     rows = run_checks(settings, plan, "host", deep=deep, survey=True)

@@ -1,4 +1,4 @@
-"""The registry of runtimes. Each has a line here, and a package of its name in `tui/runtimes/`."""
+"""The registry of runtimes. A new one is a folder in `tui/runtimes/` and a line here."""
 
 from typing import NamedTuple
 
@@ -6,19 +6,36 @@ from typing import NamedTuple
 class RuntimeTraits(NamedTuple):
     """What Stoker needs to know about a runtime without loading its code."""
 
-    # Which it uses, of the settings that only some runtimes do. Its own table always counts.
+    # Its subclass of `Runtime`, as `module:Class` below `tui.runtimes`.
+    implementation: str
+    # What messages call the place where its steps run. Empty if they run directly on the host.
+    container_noun: str = ""
+    # Some settings work only in some runtimes. These are the ones that work in this runtime.
+    # The table of config.toml that has the runtime's name need not be listed.
     settings: tuple[str, ...] = ()
     # Whether its steps always run on another machine.
     always_remote: bool = False
+    # Whether it can start the Docker images that recipes name.
+    starts_docker_images: bool = True
+
+    @property
+    def has_container(self) -> bool:
+        return bool(self.container_noun)
 
 
 _CONTAINER = ("image", "container", "cpus", "mounts")
 
 RUNTIMES = {
-    "local": RuntimeTraits(),
-    "docker": RuntimeTraits((*_CONTAINER, "network", "dockerfile")),
-    "lxd": RuntimeTraits((*_CONTAINER, "network")),
-    "kubernetes": RuntimeTraits((*_CONTAINER, "docker.shm_size"), always_remote=True),
+    "local": RuntimeTraits("local:LocalRuntime"),
+    "docker": RuntimeTraits(
+        "docker:DockerRuntime", "container", (*_CONTAINER, "network", "dockerfile")
+    ),
+    "lxd": RuntimeTraits(
+        "lxd:LxdRuntime", "container", (*_CONTAINER, "network"), starts_docker_images=False
+    ),
+    "kubernetes": RuntimeTraits(
+        "kubernetes:KubernetesRuntime", "pod", (*_CONTAINER, "docker.shm_size"), always_remote=True
+    ),
 }
 
 

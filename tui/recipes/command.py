@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tui.base.errors import UsageError
 from tui.base.hints import pasted_option, pasted_punctuation
 from tui.base.secrets import masker
+from tui.config.runtimes import RUNTIMES
 from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
 from tui.model.plan import Plan, Step
@@ -25,9 +26,8 @@ def command_plan(settings: Settings, argv: Sequence[str], *, repeatable: bool) -
         if pasted := pasted_option(word.partition(" ")[0]):
             raise UsageError(f"`{word}` is not an option.", pasted)
     _refuse_shell_syntax(argv[0])
-    in_container = settings.image or settings.container or settings.dockerfile
-    runtime = settings.runtime or ("docker" if in_container else "local")
-    if runtime != "local" and not in_container:
+    runtime = settings.runtime or ("docker" if settings.implying_docker else "local")
+    if RUNTIMES[runtime].has_container and not settings.implying_docker:
         raise UsageError(f"The {runtime} runtime needs an image.", "Give --image or --container.")
     register_secrets(settings, [argv])
     installer = installer_call(argv)

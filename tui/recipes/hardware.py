@@ -9,6 +9,7 @@ from tui.base.versions import Version, version
 from tui.cuda.architectures import dotted
 from tui.cuda.tables import load_tables
 from tui.model.plan import Choice, CudaRange
+from tui.telemetry import gpus
 
 _IMAGE_CUDA = re.compile(
     r"(?:cuda|\bcu)[:-]?(?:(?P<dotted>\d{1,2}\.\d)(?!\d)|(?P<joined>1\d\d)(?![\d.]))"
@@ -24,7 +25,7 @@ class Hardware:
     reason: str = ""
 
     def as_known_to(self, cuda: str) -> "Hardware":
-        """With each GPU that this toolkit does not know replaced by the nearest that runs on it."""
+        """Replace each capability that this toolkit lacks by the nearest whose code runs there."""
         tables = load_tables()
         nearest = {own: tables.nearest_capability(cuda, own) or own for own in self.capabilities}
         replaced = [
@@ -36,14 +37,11 @@ class Hardware:
         return Hardware(capabilities, self.cuda, self.reason + "".join(replaced))
 
 
-def read_hardware(gpus: str) -> Hardware:
-    """Of the GPUs that `gpus` lists, or else of all: which are free changes during a build."""
-    from tui.telemetry.gpus import read_gpus
-
-    reading = read_gpus()
-    listed = set(gpus.split(","))
-    devices = [gpu for gpu in reading.devices if {str(gpu.index), gpu.uuid} & listed]
-    known = [gpu for gpu in devices or reading.devices if gpu.compute_capability]
+def read_hardware(selection: str) -> Hardware:
+    """`free` counts as all GPUs, because which ones are free changes during a build."""
+    reading = gpus.read_gpus()
+    devices = gpus.candidate_gpus(selection, reading) or reading.devices
+    known = [gpu for gpu in devices if gpu.compute_capability]
     models = sorted({gpu.name or "GPU" for gpu in known})
     return Hardware(
         capabilities=tuple(sorted({g.compute_capability for g in known if g.compute_capability})),
@@ -77,7 +75,7 @@ def choose_image(
             f"The checkout needs {allowed.describe()}, and none of the recipe's images has that.",
             "Give an --image that has it, or --runtime local.",
         )
-    # An image that the user could build with outranks one that suits the checkout's release best.
+    # Being able to build for the GPUs matters more than being tested with this checkout.
     tables = load_tables()
     left = [
         i for i in left if all(tables.nearest_capability(cuda_of[i], t) for t in targets)

@@ -13,6 +13,7 @@ from tui.base.errors import UsageError
 from tui.base.hints import canonical
 from tui.base.text import strip_controls
 from tui.base.versions import version
+from tui.config.runtimes import RUNTIMES
 from tui.config.settings import RuntimeName, Settings
 from tui.cuda import toolkit
 from tui.cuda.architectures import dotted
@@ -51,6 +52,8 @@ class _Planner:
         self.choices: list[Choice] = []
         self.recipe = self._choose_recipe()
         self.runtime = self._choose_runtime()
+        self.traits = RUNTIMES[self.runtime]
+        self.on_host = not self.traits.has_container
         self._resolve(lambda: self.hardware)
         self.image = self._choose_image()
         # The GPUs choose the toolkit, and the toolkit then limits the architectures.
@@ -71,7 +74,7 @@ class _Planner:
         self.values = self.resolution.values
 
     def _toolkit_version(self) -> str | None:
-        if self.runtime != "local":
+        if not self.on_host:
             return image_cuda(self.image or "")
         named = self.settings.env.get("CUDA_HOME") or self.resolution.options.get("CUDA_HOME")
         found = [t for t in toolkit.find_toolkits([named or ""]) if named in (None, "", t.home)]
@@ -83,7 +86,7 @@ class _Planner:
             self._require_installable()
         plan = self._plan(wants_gpu=bool(content.gpu))
         writer = steps.StepWriter(
-            content, values, self.settings, self.runtime == "local", self.image, installs
+            content, values, self.settings, self.on_host, self.image, installs
         )
         literal = {name: Value(glob.escape(value.text)) for name, value in values.items()}
         tree = BuildTree(
@@ -114,7 +117,7 @@ class _Planner:
                 f"The {self.recipe.name} recipe makes no wheel, so --install has nothing to do.",
                 "Leave it out.",
             )
-        if self.runtime != "local" and not self.settings.container:
+        if not self.on_host and not self.settings.container:
             raise UsageError(
                 "--install puts the wheel into the environment that it is built for, and this "
                 "build would run in a container of Stoker's own.",
@@ -160,7 +163,7 @@ class _Planner:
 
     @cached_property
     def hardware(self) -> Hardware:
-        if self.runtime == "kubernetes":
+        if self.traits.always_remote:
             return Hardware(reason="the cluster's GPUs cannot be seen from here")
         return read_hardware(self.settings.gpus or "all")
 
@@ -189,10 +192,9 @@ class _Planner:
 
     def _choose_runtime(self) -> RuntimeName:
         settings = self.settings
-        implying = [key for key in ("container", "image", "dockerfile") if getattr(settings, key)]
         if settings.runtime:
             runtime, reason = settings.runtime, _ASKED
-        elif implying:
+        elif implying := settings.implying_docker:
             runtime, reason = "docker", f"you gave --{implying[0]}"
         elif self.earlier:
             runtime, reason = self.earlier.runtime, _AS_BEFORE
@@ -205,7 +207,7 @@ class _Planner:
         return self._choose("runtime", runtime, reason)
 
     def _why_local(self) -> str:
-        """A build against another package is made where the user has that package."""
+        """An extension is built on the host if the user's Python has the package it extends."""
         content, source = self.recipe.content, Path(self.settings.source)
         if not content.prefer_local:
             return ""
@@ -226,7 +228,7 @@ class _Planner:
             version(as_text(bound or "", self.values))
             for bound in (own.oldest_cuda, own.newest_cuda, own.tested_cuda)
         )
-        if self.runtime == "local" and "torch" in self.content.pinned:
+        if self.on_host and "torch" in self.content.pinned:
             torch = environments.find_torch(self._python())
             if torch and torch.cuda:
                 oldest = newest = torch.cuda[:1]
@@ -234,15 +236,15 @@ class _Planner:
 
     def _choose_image(self) -> str | None:
         settings = self.settings
-        if self.runtime == "local" or settings.container:
+        if self.on_host or settings.container:
             return None
         if settings.image:
             return self._choose("image", settings.image, _ASKED)
         if settings.dockerfile:
             return None
-        if self.runtime == "lxd":
+        if not self.traits.starts_docker_images:
             raise UsageError(
-                "Recipes name Docker images, and LXD cannot start those.",
+                f"Recipes name Docker images, and the {self.runtime} runtime cannot start those.",
                 "Give --image, such as ubuntu:22.04, or --container.",
             )
         images = tuple(as_text(image, self.values) for image in self.content.image or ())
@@ -285,12 +287,10 @@ class _Planner:
     def _artefact(self) -> str | None:
         artefact, settings = as_text(self.content.artefact or "", self.values), self.settings
         mounted = (settings.source, *(mount.target for mount in settings.mounts))
-        is_ours = self.runtime in ("docker", "lxd") and not settings.container
-        if (
-            is_ours
-            and artefact.startswith("/")
-            and not any(map(Path(artefact).is_relative_to, mounted))
-        ):
+        # A pod that holds the only result is kept, and so is a container of the user's.
+        is_kept = self.on_host or self.traits.always_remote or settings.container
+        is_mounted = any(map(Path(artefact).is_relative_to, mounted))
+        if artefact.startswith("/") and not is_mounted and not is_kept:
             raise UsageError(
                 f"The result would be left in {artefact} inside the container, and lost with it.",
                 f"Give --mount {shlex.quote(f'{artefact}:{artefact}')}, or use the checkout.",
@@ -320,5 +320,5 @@ class _Planner:
             preamble=preamble,
             python_modules=own.python_modules,
             headers=own.headers,
-            from_setup=(*own.from_setup, *(() if self.runtime == "local" else from_apt)),
+            from_setup=(*own.from_setup, *(() if self.on_host else from_apt)),
         )

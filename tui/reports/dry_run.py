@@ -7,80 +7,71 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
-from msgspec import structs
-
 from tui import runtimes
 from tui.base import paths
-from tui.base.secrets import MASK, Masker, typed_secrets
+from tui.base.secrets import MASK, mask, masker, register, typed_secrets
 from tui.base.text import strip_controls
 from tui.config.settings import Settings
-from tui.model.plan import Choice, Plan, Step
+from tui.model.plan import Plan, Step
 from tui.recipes.template import quote
 from tui.runtimes import layout
+from tui.runtimes.base import Runtime
 
 _RUN_ID = "by-hand"
 _WILDCARD = re.compile(r"(\[[^]]\]|\[!?[\w-]+\]|[*?])")
 
 
 def render(settings: Settings, plan: Plan) -> str:
-    if plan.gpus == "free":
-        plan = _with_free_gpus(plan)
+    _register_secrets(settings, plan)
     runtime = runtimes.create(settings, plan, _RUN_ID)
-    variables = {**runtime.environment(), **settings.env, **_folders(plan)}
-    if plan.runtime == "local":
+    variables = {**runtime.environment(), **settings.env, **_folders(runtime)}
+    if runtime.traits.has_container:
+        commands = [_launch(runtime), *_in_container(runtime, variables)]
+    else:
         variables = {name: v for name, v in variables.items() if os.environ.get(name) != v}
         variables["STOKER_PYTHON"] = sys.executable
-        commands = [
-            _feed("", [_prologue(settings, variables), *_steps(settings, plan, plan.steps)])
-        ]
-    else:
-        # It names a file that only Stoker's own launch copies in.
-        if "PIP_CERT" not in settings.env:
-            variables.pop("PIP_CERT", None)
-        as_root, as_user = (runtime.equivalent_exec(as_root=root) for root in (True, False))
-        scripts = [(as_root, [_make_own_folders(variables)])]
-        for root, steps in groupby(plan.steps, key=lambda step: step.as_root):
-            body = [_prologue(settings, variables), *_steps(settings, plan, steps)]
-            scripts.append((as_root if root else as_user, body))
-        commands = [_feed(*script, chained=script is not scripts[-1]) for script in scripts]
-        commands.insert(0, _launch(settings, plan, runtime.equivalent()))
-    text = "\n\n".join(filter(None, [_choices(plan), *commands, _smoke(plan, variables)]))
+        body = [_prologue(settings, variables), *_steps(settings, plan, plan.steps)]
+        commands = [_feed("", body)]
+    text = mask("\n\n".join(filter(None, [_choices(runtime), *commands, _smoke(plan, variables)])))
+    if MASK in text:
+        text = f"# Put a credential back wherever {MASK} stands.\n{text}"
+    return strip_controls(text)
+
+
+def _register_secrets(settings: Settings, plan: Plan) -> None:
+    """Quoting changes how a secret with an apostrophe is spelled, so both spellings are added."""
     named = {**os.environ, **settings.env, **plan.options}
-    typed = typed_secrets(plan.commands, [*settings.env.values(), *plan.options.values()])
-    masked = _masked(text, named, typed)
-    if MASK in masked:
-        masked = f"# Put a credential back wherever {MASK} stands.\n{masked}"
-    return strip_controls(masked)
+    register(named, typed_secrets(plan.commands, [*settings.env.values(), *plan.options.values()]))
+    register({name: value.replace("'", "'\"'\"'") for name, value in named.items()})
 
 
-def _with_free_gpus(plan: Plan) -> Plan:
-    """An engine takes a list."""
-    from tui.telemetry.gpus import free_gpus
-
-    free = ",".join(str(gpu.index) for gpu in free_gpus()) or "none"
-    choice = Choice("gpus", free, "those that are free now", "--gpus")
-    choices = tuple(choice if other.name == "gpus" else other for other in plan.choices)
-    return structs.replace(plan, gpus=free, choices=choices)
-
-
-def _masked(text: str, named: Mapping[str, str], typed: list[str]) -> str:
-    """Quoting changes how a secret with an apostrophe is spelled."""
-    quoted = {name: value.replace("'", "'\"'\"'") for name, value in named.items()}
-    return Masker(named, typed).text(Masker(quoted).text(text))
+def _in_container(runtime: Runtime, variables: Mapping[str, str]) -> list[str]:
+    """One script for each run of steps that have the same user."""
+    settings, plan = runtime.settings, runtime.plan
+    scripts = [(runtime.equivalent_exec(as_root=True), [_make_own_folders(variables)])]
+    for as_root, steps in groupby(plan.steps, key=lambda step: step.as_root):
+        body = [_prologue(settings, variables), *_steps(settings, plan, steps)]
+        scripts.append((runtime.equivalent_exec(as_root=as_root), body))
+    return [_feed(*script, chained=script is not scripts[-1]) for script in scripts]
 
 
 def _comment(text: str) -> str:
     return f"# {' '.join(text.split())}"
 
 
-def _choices(plan: Plan) -> str:
-    return "\n".join(
-        _comment(f"{c.name}: {c.value} ({c.reason}; {c.override} changes it)") for c in plan.choices
-    )
+def _choices(runtime: Runtime) -> str:
+    lines = []
+    for choice in runtime.plan.choices:
+        value, reason = choice.value, choice.reason
+        if choice.name == "gpus" and runtime.gpus != value:
+            value, reason = runtime.gpus, "those that are free now"
+        lines.append(_comment(f"{choice.name}: {value} ({reason}; {choice.override} changes it)"))
+    return "\n".join(lines)
 
 
-def _folders(plan: Plan) -> dict[str, str]:
-    if plan.runtime == "local":
+def _folders(runtime: Runtime) -> dict[str, str]:
+    plan = runtime.plan
+    if not runtime.traits.has_container:
         source, cache = plan.source, str(paths.cache_home() / "local")
         work = f"{cache}/{_RUN_ID}/{paths.tree_key(source)}"
     else:
@@ -89,12 +80,12 @@ def _folders(plan: Plan) -> dict[str, str]:
     return {"STOKER_SOURCE": source, "STOKER_WORK": work, "STOKER_CACHE": cache}
 
 
-def _launch(settings: Settings, plan: Plan, equivalent: str) -> str:
-    if settings.container:
+def _launch(runtime: Runtime) -> str:
+    if runtime.settings.container:
         return _comment("If the container sees the checkout elsewhere, correct STOKER_SOURCE.")
-    if plan.runtime == "kubernetes":
-        return equivalent
-    return f"mkdir -p {shlex.quote(layout.cache_mount().source)}\n{equivalent}"
+    if runtime.traits.always_remote:
+        return runtime.equivalent()
+    return f"mkdir -p {shlex.quote(layout.cache_mount().source)}\n{runtime.equivalent()}"
 
 
 def _make_own_folders(variables: Mapping[str, str]) -> str:
@@ -130,7 +121,7 @@ def _steps(settings: Settings, plan: Plan, steps: Iterable[Step]) -> Iterator[st
         lines = [
             *_exports(step.env),
             *([] if step.cwd == "." else [f"cd -- {shlex.quote(step.cwd)}"]),
-            step.argv[2] if is_script else shlex.join(Masker({}).words(step.argv)),
+            step.argv[2] if is_script else shlex.join(masker().words(step.argv)),
         ]
         # The script is the shell's own input, which a command must not read.
         yield "\n".join([_comment(f"{step.stage}: {step.title}"), "(", *lines, ") < /dev/null"])
@@ -152,7 +143,8 @@ def _feed(prefix: str, body: list[str], *, chained: bool = False) -> str:
     script, end = "\n\n".join(body), "STOKER"
     while end in strip_controls(script).splitlines():
         end += "_"
-    return f"{prefix} sh -e <<'{end}'{' &&' * chained}\n{script}\n{end}".lstrip()
+    then = " &&" if chained else ""
+    return f"{prefix} sh -e <<'{end}'{then}\n{script}\n{end}".lstrip()
 
 
 def _smoke(plan: Plan, variables: Mapping[str, str]) -> str:

@@ -1,7 +1,9 @@
 """Where steps execute."""
 
-from importlib import import_module
+import pkgutil
 from typing import TYPE_CHECKING
+
+from tui.config.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from tui.config.settings import Settings
@@ -14,6 +16,6 @@ def create(
     settings: "Settings", plan: "Plan", run_id: str, placement: "Placement | None" = None
 ) -> "Runtime":
     """The plan's runtime. Only that one's client library is imported."""
-    module = import_module(f"{__name__}.{plan.runtime}")
-    runtime_class: type[Runtime] = getattr(module, f"{plan.runtime.capitalize()}Runtime")
+    implementation = RUNTIMES[plan.runtime].implementation
+    runtime_class: type[Runtime] = pkgutil.resolve_name(f"{__name__}.{implementation}")
     return runtime_class(settings, plan, run_id, placement)

@@ -2,24 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tui import inside
+from tui.base.errors import StokerError
 from tui.base.host import Completed
+from tui.config.runtimes import RUNTIMES
 from tui.config.settings import Settings
 from tui.model.placement import LaunchProgress, Placement
 from tui.model.plan import Plan
-from tui.runtimes import bundle
+from tui.runtimes import bundle, environment
 from tui.runtimes.execution import Channel
+from tui.telemetry.gpus import resolve_free
+
+Report = Callable[[LaunchProgress], None]
 
 
 class Runtime(ABC):
-    """Constructing one touches nothing. Methods raise `StokerError` for what a user can mend."""
+    """Constructing one has no side effects. Methods raise `StokerError` for what a user can fix."""
 
     # The share of the memory limit that the governor leaves unused, beyond its own reserve.
     memory_margin: float = 0.0
-    # How long the agent governs on without a supervisor.
+    # How long the agent keeps a step running after it has lost its supervisor.
     grace_s: float = 5.0
 
     def __init__(
@@ -28,6 +34,7 @@ class Runtime(ABC):
         self.settings = settings
         self.plan = plan
         self.run_id = run_id
+        self.traits = RUNTIMES[plan.runtime]
         self._placement = placement
 
     @property
@@ -36,11 +43,40 @@ class Runtime(ABC):
             raise RuntimeError("the runtime has not been launched")
         return self._placement
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether steps run on another machine, as far as is known without asking an engine."""
+        return self.traits.always_remote
+
+    @cached_property
+    def gpus(self) -> str:
+        """The plan's GPUs, with `free` turned into a list. A launch sets this.
+
+        Before a launch it is a preview, which is `none` where the launch would find no free GPU.
+        """
+        try:
+            return resolve_free(self.plan.gpus, remote=self.is_remote)
+        except StokerError:
+            return "none"
+
+    @property
+    def shares_loopback(self) -> bool:
+        """Whether 127.0.0.1 in a step is this machine."""
+        return not self.traits.has_container
+
+    def proxies(self) -> dict[str, str]:
+        """The user's proxy variables, without those that a step could not reach."""
+        return environment.proxies(shares_loopback=self.shares_loopback)
+
+    def node_name(self) -> str:
+        """The machine that a scheduler chose for the run. Empty where the user chose it."""
+        return ""
+
     @abstractmethod
-    def launch(self, report: Callable[[LaunchProgress], None]) -> Placement:
+    def launch(self, report: Report) -> Placement:
         """Create, reuse or restart the place to build in, and remember it as `placement`.
 
-        A launch that fails leaves nothing that it made. `report` may raise, to cancel.
+        A launch that fails removes what it made. `report` may raise, to cancel the launch.
         """
 
     @abstractmethod
@@ -89,7 +125,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def environment(self) -> dict[str, str]:
-        """Variables for every step, read anew each time. They may be secret: never store them."""
+        """Variables for every step, read again each time. They may be secret: never store them."""
 
     @abstractmethod
     def state(self) -> str:
@@ -108,11 +144,11 @@ class Runtime(ABC):
         """The command or manifest that does what `launch` does, masked. Needs no engine."""
 
     def equivalent_exec(self, *, as_root: bool) -> str:
-        """Shell text that runs the command after it in what `equivalent` makes, with its input."""
+        """The words to put before a command to run it in the container that `equivalent` makes."""
         return ""
 
     def reclaim(self) -> None:  # noqa: B027
         """Give the user what root has left in the source. Call it after any step run as root."""
 
     def finish(self, succeeded: bool) -> None:  # noqa: B027
-        """The run has ended: let go of what others are waiting for. Never raises."""
+        """Release what the run held, such as a lease or a pod. Never raises."""

@@ -23,7 +23,7 @@ _SIZE_DIGITS = 20
 
 
 class ExecRuntime(Runtime):
-    # The container's.
+    # The name of the container.
     name: str
 
     @abstractmethod
@@ -34,13 +34,9 @@ class ExecRuntime(Runtime):
     def _interact(self, argv: Sequence[str]) -> int:
         """Run a command on this terminal."""
 
-    @property
-    def _shares_loopback(self) -> bool:
-        return False
-
     @cached_property
     def _git(self) -> git_settings.Carried:
-        return git_settings.for_container(self.settings, shares_loopback=self._shares_loopback)
+        return git_settings.for_container(self.settings, shares_loopback=self.shares_loopback)
 
     @property
     def _user(self) -> tuple[int, int, tuple[int, ...]] | None:
@@ -137,19 +133,17 @@ class ExecRuntime(Runtime):
             draft.unlink(missing_ok=True)
             raise StokerError(f"{failure}: {target}: {error.strerror}") from None
 
-    def _proxies(self) -> dict[str, str]:
-        return environment.proxies(shares_loopback=self._shares_loopback)
-
     def environment(self) -> dict[str, str]:
         name = ownership.user_name()
-        variables = {"HOME": layout.home_folder(), "USER": name, "LOGNAME": name, **self._proxies()}
+        variables = {"HOME": layout.home_folder(), "USER": name, "LOGNAME": name, **self.proxies()}
         variables |= environment.pip_variables(
-            self.settings.pip_index, shares_loopback=self._shares_loopback
+            self.settings.pip_index, shares_loopback=self.shares_loopback
         )
-        if environment.pip_certificates():
+        # Only a launch copies certificates in, so a dry run must not name them.
+        has_files = self._placement is not None
+        if has_files and environment.pip_certificates():
             variables["PIP_CERT"] = f"{layout.home_folder()}/pip-certificates.pem"
-        # A dry run has no launch to copy certificates in.
-        variables |= self._git.variables(with_files=self._placement is not None)
+        variables |= self._git.variables(with_files=has_files)
         if not self.plan.source.isascii():
             variables["LANG"] = "C.UTF-8"
         return variables

@@ -12,7 +12,7 @@ from tui.base import host
 
 CHUNK_BYTES = 1 << 16
 KEPT_ERROR_BYTES = 4 << 20
-# The exit code of a command whose own never arrived, as with ssh.
+# Stands in for an exit code that never arrived, as in ssh.
 LINK_LOST = 255
 
 

@@ -35,7 +35,7 @@ _SCP_LIKE = re.compile(r"(?:[^/@:]+@)?([^/:]+):(?!//)")
 
 
 def path_without(source: str) -> str:
-    """PATH, less the folders by which the checkout could supply a program."""
+    """PATH without the folders from which the checkout could supply a program."""
     inside = os.path.realpath(source)
     return os.pathsep.join(
         folder
@@ -69,7 +69,8 @@ def _mirror_entries(mirrors: tuple[str, ...], users: Iterable[Entry]) -> list[En
     rules = rewrites(mirrors)
     entries: list[Entry] = []
     for prefix, target in rules.items():
-        # Of two rules for one prefix git takes the first, which is the user's. A longer one wins.
+        # If two rules have the same prefix, git takes the first, which is the user's. A longer
+        # prefix wins, so the mirror gets one more rule for each character that can come next.
         longer = string.ascii_letters + string.digits + "_./" if prefix in taken else ""
         entries += [(f"url.{target}{end}.insteadof", prefix + end) for end in ("", *longer)]
     if any(map(folder_of, rules.values())):
@@ -188,12 +189,12 @@ def container_entries(settings: Settings, *, shares_loopback: bool) -> list[Entr
 
 def for_container(settings: Settings, *, shares_loopback: bool) -> Carried:
     carried = Carried()
-    mounted = [Mount(settings.source, layout.source_target(settings.source)), *settings.mounts]
+    mounted = [layout.source_mount(settings.source), *settings.mounts]
     for key, value in container_entries(settings, shares_loopback=shares_loopback):
         if target := _target(key):
             carried.entries.append((f"url.{carried.share(target, mounted)}.insteadof", value))
         elif not _NAMES_A_FILE.fullmatch(key):
-            # With its scheme, a proxy's login is known for a credential and masked.
+            # The masker recognises a proxy's login only in an address that has a scheme.
             bare_proxy = key.endswith(".proxy") and value and "://" not in value
             carried.entries.append((key, f"http://{value}" if bare_proxy else value))
         elif copy := carried.copy(key, value):

@@ -124,7 +124,7 @@ def _bundle(tar: tarfile.TarFile, folder: str) -> None:
     command = [f"{folder}/bin/interpreter"]
     if loader:
         tar.add(loader, "libraries/loader", filter=wanted)
-        # `sys.executable` must be the wrapper. Before glibc 2.33, only `site` can see to that.
+        # `sys.executable` must be the wrapper. Before glibc 2.33, `sitecustomize` sets it.
         renames = "--argv0" in host.run([loader, "--help"]).stdout
         command[:0] = [
             *(f"{folder}/libraries/loader", "--library-path", f"{folder}/libraries"),

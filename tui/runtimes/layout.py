@@ -23,8 +23,15 @@ def home_folder() -> str:
 
 
 def source_target(source: str) -> str:
-    """The host's own path, which keeps logs and CMake caches valid, unless it hides the image."""
+    """The same path as on the host, which keeps logs and CMake caches valid.
+
+    A system folder is mounted elsewhere, because it would hide the image's own.
+    """
     return "/source" if source in _SYSTEM_FOLDERS else source
+
+
+def source_mount(source: str) -> Mount:
+    return Mount(source, source_target(source))
 
 
 def cache_target() -> str:

@@ -7,26 +7,29 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tui.base import host, paths
 from tui.base.errors import StokerError
 from tui.base.host import Completed
+from tui.config.runtimes import RUNTIMES, uses_setting
+from tui.config.settings import Settings
 from tui.model.placement import LaunchProgress, Placement
 from tui.runtimes import git_settings
-from tui.runtimes.base import Runtime
+from tui.runtimes.base import Report, Runtime
 from tui.runtimes.execution import Channel
+from tui.telemetry.gpus import resolve_free
 
 
 class ProcessChannel:
-    """The streams of a host command. A socket, unlike a pipe, can wake its own reader."""
+    """The streams of a host command. They are a socket, because closing one ends a blocked read."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, argv: Sequence[str]) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = host.spawn(
-                argv, env=env, stdin=theirs, stdout=theirs, stderr=None, start_new_session=True
+                argv, stdin=theirs, stdout=theirs, stderr=None, start_new_session=True
             )
 
     def write(self, data: bytes) -> None:
@@ -49,15 +52,10 @@ class ProcessChannel:
 
 
 class LocalRuntime(Runtime):
-    def launch(self, report: Callable[[LaunchProgress], None]) -> Placement:
-        settings = self.settings
-        for_containers = {
-            "mounts": settings.mounts,
-            "cpus": settings.cpus,
-            "network": settings.network != "host",
-        }
-        if unused := ", ".join(name for name, given in for_containers.items() if given):
-            report(LaunchProgress(message=f"With no container, these have no effect: {unused}"))
+    def launch(self, report: Report) -> Placement:
+        if unused := ", ".join(_ignored_settings(self.settings, self.plan.runtime)):
+            report(LaunchProgress(f"With no container, these have no effect: {unused}"))
+        self.gpus = resolve_free(self.plan.gpus)
         self._placement = Placement(
             source=self.plan.source,
             work=str(paths.private_folder(paths.run_path(self.run_id) / "work")),
@@ -91,19 +89,11 @@ class LocalRuntime(Runtime):
         if self.settings.pip_index:
             variables["PIP_INDEX_URL"] = self.settings.pip_index
         # Nothing hides GPUs from a plain command unless the user chose some.
-        if self.settings.gpus == "none":
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        elif self.settings.gpus not in (None, "all"):
+        if self.settings.gpus not in (None, "all"):
+            variables["CUDA_VISIBLE_DEVICES"] = "" if self.gpus == "none" else self.gpus
+        if variables.get("CUDA_VISIBLE_DEVICES"):
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            variables["CUDA_VISIBLE_DEVICES"] = self._chosen_gpus()
         return variables
-
-    def _chosen_gpus(self) -> str:
-        if self.settings.gpus != "free":
-            return self.settings.gpus or ""
-        from tui.telemetry.gpus import free_gpus
-
-        return ",".join(str(gpu.index) for gpu in free_gpus())
 
     def state(self) -> str:
         return "this machine"
@@ -114,20 +104,27 @@ class LocalRuntime(Runtime):
         path = variables.get("PATH") or os.environ.get("PATH", os.defpath)
         if not os.path.isdir(place.source):
             raise StokerError(f"The run's source folder {place.source} is gone.")
-        return host.spawn(
-            [os.environ.get("SHELL") or "/bin/sh"],
-            env={**variables, "PATH": f"{place.venv_bin}:{path}"},
-            cwd=place.source,
-            stdin=None,
-            stdout=None,
-            stderr=None,
-        ).wait()
+        variables["PATH"] = f"{place.venv_bin}:{path}"
+        shell = os.environ.get("SHELL") or "/bin/sh"
+        return host.run_on_terminal([shell], env=variables, cwd=place.source)
 
     def remove(self) -> None:
         shutil.rmtree(paths.run_path(self.run_id) / "work", ignore_errors=True)
 
     def equivalent(self) -> str:
         return shlex.join(["cd", self.plan.source])
+
+
+def _ignored_settings(settings: Settings, runtime: str) -> list[str]:
+    """Those that are set and that the runtime does not use, apart from other runtimes' tables."""
+    defaults = Settings(source=settings.source)
+    return [
+        name
+        for name in Settings.__struct_fields__
+        if getattr(settings, name) != getattr(defaults, name)
+        and name not in RUNTIMES
+        and not uses_setting(runtime, name)
+    ]
 
 
 def _copy(source: Path, target: Path) -> None:

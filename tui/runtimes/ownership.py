@@ -1,13 +1,13 @@
-"""How Stoker names what it makes, and knows it again."""
+"""The names, labels and locks by which Stoker recognises what it made in an engine."""
 
 import fcntl
 import hashlib
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -37,7 +37,7 @@ def user_name() -> str:
 
 
 def owner() -> str:
-    """One user's one list of runs. A cluster sees many machines, each with a uid 1000."""
+    """Identifies this machine, user and state folder. In a cluster, a uid alone is not unique."""
     try:
         machine = Path("/etc/machine-id").read_text().strip()
     except OSError:
@@ -46,6 +46,7 @@ def owner() -> str:
 
 
 def container_name(source: str, specification: object) -> str:
+    """The `repr` of `specification` is hashed. If that changes, old containers are not reused."""
     unique = digest(owner(), paths.tree_key(source), specification)
     return f"stoker-{slug(user_name(), 'user')}-{slug(Path(source).name, 'tree')}-{unique}"
 
@@ -58,6 +59,10 @@ def labels() -> dict[str, str]:
     return {OWNER_LABEL: owner(), USER_LABEL: user_name().replace("@", ".").strip("._-")[:63]}
 
 
+def owner_selector() -> str:
+    return f"{OWNER_LABEL}={owner()}"
+
+
 def is_ours(found: Mapping[str, str] | None) -> bool:
     return (found or {}).get(OWNER_LABEL) == owner()
 
@@ -68,7 +73,7 @@ def setup_key(step: Step) -> str:
 
 
 class Lease:
-    """A lock that every run in a container shares, and that removal needs alone."""
+    """A lock on a container. Each run in it holds a shared lock, and removal an exclusive one."""
 
     def __init__(self, container: str) -> None:
         self._name = container
@@ -93,7 +98,7 @@ class Lease:
         self._lock(fcntl.LOCK_EX)
 
     def take_alone(self) -> bool:
-        """A refusal also gives up this lease's share."""
+        """Try for the exclusive lock. If that fails, this lease's shared lock is lost too."""
         try:
             self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -104,3 +109,17 @@ class Lease:
         if self._file is not None:
             self._file.close()
             self._file = None
+
+
+def is_in_use(name: str) -> bool:
+    with Lease(name) as lease:
+        return not lease.take_alone()
+
+
+class Leftover(NamedTuple):
+    """Something that `stoker clean` can remove."""
+
+    kind: str
+    name: str
+    detail: str
+    remove: Callable[[], object]

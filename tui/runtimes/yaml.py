@@ -1,4 +1,4 @@
-"""Manifests as people read them."""
+"""Writes a manifest as YAML, for people to read and paste."""
 
 import json
 import re

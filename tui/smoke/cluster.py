@@ -12,8 +12,9 @@ from tui.base import host
 from tui.base.errors import StokerError, UsageError
 from tui.inside.ladder.protocol import RECORD_PREFIX
 from tui.runtimes import ownership
+from tui.runtimes.engine_client import Object
 from tui.runtimes.environment import pip_variables
-from tui.runtimes.kubernetes.kubectl import Kubectl, Object, failure
+from tui.runtimes.kubernetes.kubectl import Kubectl
 from tui.runtimes.kubernetes.manifests import CONTAINER
 from tui.runtimes.kubernetes.pods import condition_of
 from tui.smoke.cluster_manifests import INDEX_ANNOTATION, WORK, SmokeJob
@@ -152,12 +153,11 @@ class _PodWatcher:
                 copy = host.spawn(argv, stdin=file, stdout=subprocess.DEVNULL)
             errors = self._finish(copy)
             if copy.returncode:
-                done = host.Completed(copy.returncode, "", errors)
-                raise failure(f"Cannot copy the wheel to {name}", done)
+                raise self._kubectl.failure(f"Cannot copy the wheel to {name}", errors)
             self._has_wheel.add(node)
         done = self._kubectl.run("logs", container, name)
         if not done.ok and condition_of(pod).phase == "running":
-            raise failure(f"Cannot read the log of {name}", done)
+            raise self._kubectl.failure(f"Cannot read the log of {name}", done.stderr)
         return done.stdout if done.ok else None
 
     def _finish(self, copy: "subprocess.Popen[bytes]") -> str:

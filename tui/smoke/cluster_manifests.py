@@ -9,7 +9,7 @@ from tui.config.settings import Settings
 from tui.inside.ladder.protocol import SPEC_VARIABLE, Spec
 from tui.model.plan import Step
 from tui.runtimes import bundle, ownership
-from tui.runtimes.kubernetes.kubectl import Object
+from tui.runtimes.engine_client import Object
 from tui.runtimes.kubernetes.manifests import pod_spec
 
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"

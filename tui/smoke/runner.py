@@ -106,7 +106,7 @@ class _SmokeStage:
     def _run_ladder(self, spec: Spec) -> SmokeReport:
         if spec.on_gpu and not spec.without_gpus:
             ladder = LadderState(spec, gpu_names.host_indices(self._context))
-            if node := gpu_names.cluster_node(self._context):
+            if node := self._context.runtime.node_name():
                 ladder.node_names[0] = node
         else:
             ladder = LadderState(spec)

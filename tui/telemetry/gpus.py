@@ -1,18 +1,16 @@
-"""This machine's GPUs, read once."""
+"""Reads this machine's GPUs once, and selects among them.
+
+A selection is a value of `--gpus`: `all`, `none`, `free`, or a list of names. A name is an index,
+a UUID, or the start of a UUID.
+"""
 
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from tui.telemetry import nvml
-from tui.telemetry.containers import Names
-from tui.telemetry.gpu_watch import GpuWatch
+from tui.base.errors import StokerError, UsageError
+from tui.inside.gpu_rules import is_idle, names_gpu
 from tui.telemetry.model import Gpu, Gpus
-from tui.telemetry.owners import Owners
-
-# A display server and the driver's reserve stay below this; a CUDA program with a model does not.
-_IDLE_BYTES = 1 << 30
-_IDLE_PERCENT = 10
 
 
 def read_gpus(timeout_s: float = 20) -> Gpus:
@@ -20,6 +18,12 @@ def read_gpus(timeout_s: float = 20) -> Gpus:
 
     With persistence mode off, the driver takes a second or two for each GPU that it wakes.
     """
+    # Imported here so that a run without GPUs starts faster.
+    from tui.telemetry import nvml
+    from tui.telemetry.containers import Names
+    from tui.telemetry.gpu_watch import GpuWatch
+    from tui.telemetry.owners import Owners
+
     with closing(GpuWatch(nvml.ONE_SHOT)) as watch:
         gpus = watch.read(timeout_s)
     if gpus.error == "Pending":
@@ -32,21 +36,54 @@ def read_gpus(timeout_s: float = 20) -> Gpus:
 
 
 def is_free(gpu: Gpu) -> bool:
-    """Whether a training rank could have this whole GPU to itself.
-
-    Memory and utilisation count too, since a container may not see its neighbours' processes.
-    """
+    """Whether a training rank could have this whole GPU to itself."""
     return (
         gpu.status == "ok"
         and not gpu.mig_enabled
         and gpu.compute_mode != "prohibited"
         and (gpu.processes is not None or gpu.memory_used_bytes is not None)
         and all(process.graphics_only for process in gpu.processes or ())
-        and (gpu.memory_used_bytes or 0) < _IDLE_BYTES
-        and (gpu.utilisation_percent or 0) < _IDLE_PERCENT
+        and is_idle(gpu.memory_used_bytes, gpu.utilisation_percent)
     )
 
 
-def free_gpus(gpus: Gpus | None = None) -> list[Gpu]:
-    """The free GPUs of `gpus`, else of a new reading."""
-    return [gpu for gpu in (gpus or read_gpus()).devices if is_free(gpu)]
+def free_gpus() -> list[Gpu]:
+    return [gpu for gpu in read_gpus().devices if is_free(gpu)]
+
+
+def listed_names(selection: str) -> list[str]:
+    """Empty for `all`, `none` and `free`."""
+    return [] if selection in ("all", "none", "free") else selection.split(",")
+
+
+def find_gpu(name: str, gpus: Gpus) -> Gpu | None:
+    """The UUID of a MIG instance names the GPU that holds the instance."""
+    for gpu in gpus.devices:
+        in_mig = any((each.uuid or "").startswith(name) for each in gpu.mig_instances)
+        if in_mig or names_gpu(name, gpu.index, gpu.uuid):
+            return gpu
+    return None
+
+
+def candidate_gpus(selection: str, gpus: Gpus) -> list[Gpu]:
+    """The GPUs that the selection lists by name, or all of them if it lists none."""
+    listed = [find_gpu(name, gpus) for name in listed_names(selection)]
+    return [gpu for gpu in gpus.devices if not listed or gpu in listed]
+
+
+def resolve_free(selection: str, *, remote: bool = False) -> str:
+    """Turn `free` into the indices of the GPUs that are free now. Other selections stay."""
+    if selection != "free":
+        return selection
+    if remote:
+        raise UsageError(
+            "Stoker cannot tell which of another machine's GPUs are free.",
+            "Give `--gpus all`, or run Stoker on that machine.",
+        )
+    if free := free_gpus():
+        return ",".join(str(gpu.index) for gpu in free)
+    raise StokerError(
+        "No GPU is free.",
+        "See who uses them with `stoker top`. `--gpus none` builds without GPUs. With "
+        "`--gpus all`, the smoke test waits until some are free.",
+    )

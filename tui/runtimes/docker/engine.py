@@ -4,13 +4,15 @@ import contextlib
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tui.base.errors import StokerError, UsageError
-from tui.base.secrets import mask
+from tui.base.users import user_name
+from tui.base.versions import version
 from tui.config.settings import Settings
 from tui.runtimes.environment import is_loopback
 
@@ -49,15 +51,15 @@ class Traits:
     gpu_mode: str = "gpus"
 
 
-def traits_of(info: Mapping[str, Any], version: Mapping[str, Any]) -> Traits:
+def traits_of(info: Mapping[str, Any], versions: Mapping[str, Any]) -> Traits:
     """From the answers to `docker info` and `docker version`."""
     security = {option.split(",")[0] for option in info.get("SecurityOptions") or ()}
-    podman = any("podman" in part["Name"].lower() for part in version.get("Components") or ())
+    podman = any("podman" in part["Name"].lower() for part in versions.get("Components") or ())
     rootless = "name=rootless" in security or bool(info.get("Rootless"))
     devices = [device.get("ID", "") for device in info.get("DiscoveredDevices") or ()]
     if podman or any(device.startswith("nvidia.com/gpu=") for device in devices):
         gpu_mode = "cdi"
-    elif [int(part) for part in version["ApiVersion"].split(".")] < [1, 40]:
+    elif version(versions["ApiVersion"]) < (1, 40):
         gpu_mode = "runtime"
     else:
         gpu_mode = "gpus"
@@ -87,7 +89,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def find_endpoint(settings: Settings) -> Endpoint:
-    """As the `docker` command chooses; failing that, a rootless Docker's or Podman's socket."""
+    """The engine that the `docker` command would use, or else a rootless Docker or Podman."""
     context = settings.docker.context
     if not context and (address := os.environ.get("DOCKER_HOST")):
         return Endpoint(address)
@@ -106,6 +108,10 @@ def find_endpoint(settings: Settings) -> Endpoint:
 
 
 def _context_address(name: str) -> str:
+    """Not from the SDK's `ContextAPI`, which finds no context until a config.json exists.
+
+    `docker context create` does not write that file, and the SDK then searches the current folder.
+    """
     contexts = _config_folder() / "contexts/meta"
     described = _read_json(contexts / hashlib.sha256(os.fsencode(name)).hexdigest() / "meta.json")
     if address := described.get("Endpoints", {}).get("docker", {}).get("Host"):
@@ -138,13 +144,13 @@ def open_client(endpoint: Endpoint, timeout_s: int = 120) -> "DockerClient":
     with explained(endpoint, "Cannot use Docker"):
         options: dict[str, Any] = {"base_url": endpoint.address}
         if endpoint.socket_path is None:
-            context = endpoint.context and ContextAPI.get_context(endpoint.context)
-            options["tls"] = context.TLSConfig if context else kwargs_from_env().get("tls")
+            of_context = endpoint.context and ContextAPI.kwargs_from_context(endpoint.context)
+            options["tls"] = (of_context or kwargs_from_env()).get("tls")
         try:
             return docker.DockerClient(timeout=timeout_s, version="auto", **options)
         except ImportError:
             raise StokerError(
-                f"Reaching {mask(endpoint.address)} needs the paramiko package.",
+                f"Reaching {endpoint.address} needs the paramiko package.",
                 "Install it beside Stoker, or run Stoker on that server.",
             ) from None
 
@@ -158,24 +164,46 @@ def explained(endpoint: Endpoint, failure: str, next_step: str = "") -> Iterator
     try:
         yield
     except APIError as error:
-        raise StokerError(mask(f"{failure}: {error.explanation or error}"), next_step) from None
+        raise StokerError(f"{failure}: {error.explanation or error}", next_step) from None
     except (DockerException, OSError, HTTPError) as error:
         raise _unreachable(endpoint, error) from None
 
 
+class Remedy(NamedTuple):
+    """What to do about an engine that cannot be reached. Errors and the checklist both show it."""
+
+    advice: str
+    as_root: tuple[str, ...] = ()
+    as_user: tuple[str, ...] = ()
+
+
+def remedy(endpoint: Endpoint, user: str, *, denied: bool) -> Remedy:
+    if denied:
+        advice = (
+            "Join the docker group, which gives the same power as root, and log in again. "
+            "Or use rootless Docker, Podman or `--runtime local`."
+        )
+        return Remedy(advice, as_root=(f"usermod -aG docker {shlex.quote(user)}",))
+    advice = (
+        "Start the engine, check DOCKER_HOST and `docker context ls`, or use `--runtime local`."
+    )
+    unit = "podman.socket" if "podman" in endpoint.address else "docker"
+    if "/run/user/" in endpoint.address:
+        return Remedy(advice, as_user=(f"systemctl --user start {unit}",))
+    return Remedy(advice, as_root=() if endpoint.remote else (f"systemctl start {unit}",))
+
+
 def _unreachable(endpoint: Endpoint, error: BaseException) -> StokerError:
+    """The causes use Docker's own wording, which the diagnosis rules know."""
     while deeper := error.__cause__ or error.__context__:
         error = deeper
-    address = mask(endpoint.address)
-    if isinstance(error, PermissionError):
-        return StokerError(
-            f"permission denied while trying to connect to the Docker daemon socket at {address}",
-            "Ask an administrator for `sudo usermod -aG docker $USER` and log in again, "
-            "or use rootless Docker, Podman or `--runtime local`.",
+    address, denied = endpoint.address, isinstance(error, PermissionError)
+    reason = getattr(error, "strerror", None) or error
+    cause = f"Cannot connect to the Docker daemon at {address}: {reason}"
+    if denied:
+        cause = (
+            f"permission denied while trying to connect to the Docker daemon socket at {address}"
         )
-    reason = getattr(error, "strerror", None) or str(error)
-    return StokerError(
-        mask(f"Cannot connect to the Docker daemon at {address}: {reason}"),
-        "Start it (`sudo systemctl start docker`; for Podman, `systemctl --user start "
-        "podman.socket`), check DOCKER_HOST and `docker context ls`, or use `--runtime local`.",
-    )
+    fix = remedy(endpoint, user_name(os.getuid()), denied=denied)
+    commands = [*(f"sudo {command}" for command in fix.as_root), *fix.as_user]
+    return StokerError(cause, "\n".join([fix.advice, *commands]))

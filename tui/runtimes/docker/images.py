@@ -12,7 +12,7 @@ from tui.base.secrets import mask
 from tui.base.text import strip_controls
 from tui.model.placement import LaunchProgress, Layer
 from tui.runtimes import ownership
-from tui.runtimes.container import Report
+from tui.runtimes.base import Report
 from tui.telemetry.model import USER_LABEL
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def pull(api: "APIClient", image: str, report: Report) -> None:
     layers: dict[str, Layer] = {}
     for event in api.pull(image, stream=True, decode=True):
         if "error" in event:
-            raise StokerError(mask(f"Cannot pull {image}: {event['error']}"), PULL_ADVICE)
+            raise StokerError(f"Cannot pull {image}: {event['error']}", PULL_ADVICE)
         name = event.get("id")
         if name in layers or (name and event.get("status") in _LAYER_STATES):
             layers[name] = _advance(layers.get(name) or Layer(name, ""), event)
@@ -61,7 +61,7 @@ def is_built_name(tag: str) -> bool:
 def build(
     api: "APIClient", dockerfile: str, network: str, proxies: dict[str, str], report: Report
 ) -> None:
-    """Its folder is the context. Docker keeps proxy arguments out of an image's history."""
+    """The file's folder is the context. Docker keeps proxy arguments out of an image's history."""
     path = Path(dockerfile)
     if not path.is_file():
         raise UsageError(f"There is no Dockerfile at {path}.", "Correct `dockerfile`.")
@@ -80,6 +80,7 @@ def build(
             decode=True,
         )
     except OSError as error:
+        # The SDK raises a plain OSError for an unreadable file, and subclasses for the network.
         if type(error) is not OSError:
             raise
         raise StokerError(str(error), "List it in .dockerignore, or make it readable.") from None
@@ -87,8 +88,8 @@ def build(
     for event in events:
         if "error" in event:
             raise StokerError(
-                mask("\n".join([f"Cannot build {path}: {event['error'].strip()}", *last_lines])),
-                "Mend the Dockerfile. For BuildKit's syntax, use `docker build` and `--image`.",
+                "\n".join([f"Cannot build {path}: {event['error'].strip()}", *last_lines]),
+                "Fix the Dockerfile. For BuildKit's syntax, use `docker build` and `--image`.",
             )
         for line in filter(str.strip, strip_controls(event.get("stream", "")).splitlines()):
             last_lines.append(line)

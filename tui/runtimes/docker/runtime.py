@@ -1,33 +1,39 @@
 """Builds in a Docker or Podman container."""
 
 import contextlib
-import dataclasses
 import os
 import shlex
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from tui.base.errors import StokerError
-from tui.base.secrets import mask
 from tui.config.settings import Mount
-from tui.model.placement import LaunchProgress
-from tui.runtimes import container, layout, ownership
-from tui.runtimes.container import ContainerRuntime, Opened, Report
+from tui.model.placement import LaunchProgress, Placement
+from tui.runtimes import ownership
+from tui.runtimes.base import Report
+from tui.runtimes.container import ContainerRuntime, FoundContainer
 from tui.runtimes.docker import engine, images, streams
 from tui.runtimes.docker.engine import Endpoint, Traits
 from tui.runtimes.docker.specification import Specification
 from tui.runtimes.execution import Execution
-
-Description = dict[str, Any]
+from tui.runtimes.ownership import Leftover
+from tui.telemetry.gpus import resolve_free
 
 _GPU_ADVICE = "`stoker check` shows what the engine lacks. `--gpus none` builds without GPUs."
 
 
+def _bare_id(image_id: str) -> str:
+    """Podman leaves the prefix out of some of its answers."""
+    return image_id.removeprefix("sha256:")
+
+
 class DockerRuntime(ContainerRuntime):
-    # What the launch made, for `equivalent`.
-    _launched: Specification | None = None
+    # False once the engine has refused to raise the limit on locked memory.
+    _raises_memlock = True
+    # The id of the image that a new container would get.
+    _image_id = ""
 
     @cached_property
     def _endpoint(self) -> Endpoint:
@@ -41,159 +47,119 @@ class DockerRuntime(ContainerRuntime):
     def _explained(self, failure: str, advice: str = "") -> contextlib.AbstractContextManager[None]:
         return engine.explained(self._endpoint, failure, advice)
 
+    @cached_property
+    def _engine_traits(self) -> Traits:
+        """A guess from the address, until a launch has asked the engine."""
+        podman = "podman" in Path(self._endpoint.address).name
+        rootless = self._endpoint.address.startswith("unix:///run/user/")
+        return Traits(podman=podman, rootless=rootless, gpu_mode="cdi" if podman else "gpus")
+
     @property
-    def _shares_loopback(self) -> bool:
-        return self.settings.network == "host" and not self._endpoint.remote
+    def is_remote(self) -> bool:
+        # A wrong context is reported when the engine is first used.
+        with contextlib.suppress(StokerError):
+            return self._endpoint.remote
+        return False
 
-    def _proxies(self) -> dict[str, str]:
-        return engine.configured_proxies(self._endpoint) | super()._proxies()
+    @property
+    def shares_loopback(self) -> bool:
+        return self.settings.network == "host" and not self.is_remote
 
-    def _describe(self) -> Description | None:
-        from docker.errors import NotFound
+    def proxies(self) -> dict[str, str]:
+        return engine.configured_proxies(self._endpoint) | super().proxies()
 
-        with self._explained(f"Cannot inspect {self.name}"), contextlib.suppress(NotFound):
-            return dict(self._api.inspect_container(self.name))
-        return None
-
-    def _specify(self, gpus: str, traits: Traits) -> Specification:
-        settings, source = self.settings, self.plan.source
-        shared = (
-            Mount(source, layout.source_target(source)),
-            layout.cache_mount(),
-            *self._git.mounts,
-        )
+    def _specification(self, traits: Traits, *, raises_memlock: bool = True) -> Specification:
+        settings = self.settings
         dockerfile, mode = settings.dockerfile, settings.docker.gpu_mode
         return Specification(
             image=images.built_name(dockerfile) if dockerfile else self._required_image(),
-            mounts=(*(() if self._endpoint.remote else shared), *settings.mounts),
-            gpus=gpus,
+            mounts=self._mounts(remote=self.is_remote),
+            gpus=self.gpus,
             gpu_mode=traits.gpu_mode if mode == "auto" or traits.podman else mode,
             network=settings.network,
             shm_size=settings.docker.shm_size,
             memory=settings.memory if traits.limits_memory else None,
             cpus=settings.cpus if traits.limits_cpus else None,
             traits=traits,
+            raises_memlock=raises_memlock,
         )
 
-    def _name_for(self, gpus: str) -> str:
-        """From what was asked for, so that it is known without the engine."""
-        return ownership.container_name(self.plan.source, self._specify(gpus, Traits()))
+    def _wanted(self) -> Specification:
+        return self._specification(self._engine_traits, raises_memlock=self._raises_memlock)
 
-    def _labels(self) -> dict[str, str]:
-        return {**ownership.labels(), ownership.SOURCE_LABEL: self.plan.source}
+    def _new_name(self) -> str:
+        return ownership.container_name(self.plan.source, self._specification(Traits()))
 
-    def _open(self, report: Report) -> Opened:
+    def _open(self, report: Report) -> Placement:
         with self._explained("Cannot use Docker"):
-            traits = engine.traits_of(self._api.info(), self._api.version())
-        if self._is_ours:
-            described = self._open_ours(traits, report)
-            source = layout.source_target(self.plan.source)
-        else:
-            described = self._open_theirs()
-            mounts = [
-                Mount(mount["Source"], mount["Destination"], not mount["RW"])
-                for mount in described["Mounts"]
-                if mount.get("Source")
-            ]
-            source = self._own_source(
-                mounts, f"Create it with `--volume {shlex.quote(self.plan.source)}:/src`"
-            )
-        self._wake(described, report)
-        prepared = (described["Config"].get("Labels") or {}).get(ownership.PREPARED_LABEL, "")
-        remote = self._endpoint.remote
-        as_is = not traits.rootless and not remote
-        return Opened(
-            source=source,
-            # Rootless, the user is root in our container, and may be themselves in their own.
-            ids=(os.getuid(), os.getgid()) if as_is else (0, 0) if self._is_ours else None,
-            groups=tuple(os.getgroups()) if as_is else (),
-            image_digest=self._digest(described["Image"]),
-            prepared=tuple(prepared.split()),
-            remote=remote,
-            needs_source=remote and self._is_ours,
+            self._engine_traits = engine.traits_of(self._api.info(), self._api.version())
+        container = self._reuse_or_create(report)
+        mounts = [
+            Mount(mount["Source"], mount["Destination"], not mount["RW"])
+            for mount in container.details["Mounts"]
+            if mount.get("Source")
+        ]
+        source = self._find_source(
+            mounts, f"Create it with `--volume {shlex.quote(self.plan.source)}:/src`"
+        )
+        self._ensure_running(container, report)
+        # With a rootless or remote engine the user's ids mean nothing in the container, so steps
+        # run as root in Stoker's container, and as the source's owner in the user's own.
+        root = 0 if self._is_ours else None
+        return self._place(
+            source,
+            as_host_user=not self._engine_traits.rootless and not self.is_remote,
+            uid=root,
+            gid=root,
+            image_digest=self._digest(container.details["Image"]),
+            prepared=tuple(container.labels.get(ownership.PREPARED_LABEL, "").split()),
+            remote=self.is_remote,
         )
 
-    def _open_theirs(self) -> Description:
-        self._claim(self.name)
-        if described := self._describe():
-            return described
-        raise StokerError(
-            f"No such container: {self.name}",
-            "`docker ps --all` lists them. Without `--container`, Stoker makes one.",
+    def _find(self) -> FoundContainer | None:
+        from docker.errors import NotFound
+
+        with self._explained(f"Cannot inspect {self.name}"):
+            try:
+                details = self._api.inspect_container(self.name)
+            except NotFound:
+                return None
+        status, exit_code = details["State"]["Status"], details["State"]["ExitCode"]
+        return FoundContainer(
+            labels=details["Config"].get("Labels") or {},
+            state=f"exited ({exit_code})" if status == "exited" else status,
+            memory_limit_bytes=details["HostConfig"]["Memory"],
+            details=details,
         )
 
-    def _open_ours(self, traits: Traits, report: Report) -> Description:
-        if self._placement:
-            self._claim(self.name)
-            described = self._describe()
-            if described and not self._outgrows(described["HostConfig"]["Memory"]):
-                return self._verified(described)
-        gpus = container.resolve_gpus(self.plan.gpus, remote=self._endpoint.remote)
-        wanted = self._launched = self._specify(gpus, traits)
-        if not self._endpoint.remote:
+    def _specify(self, report: Report) -> None:
+        self.gpus = resolve_free(self.plan.gpus, remote=self.is_remote)
+        wanted = self._wanted()
+        if not self.is_remote:
             self._require_folders(wanted.mounts)
         if self.settings.memory and not wanted.memory:
-            report(LaunchProgress("This engine cannot limit memory: only the governor keeps to it"))
-        image_id = self._provide_image(wanted.image, report)
-        alone = self._claim(self._name_for(wanted.gpus))
-        with self._creating():
-            return self._reuse_or_create(wanted, image_id, report, alone=alone)
+            report(LaunchProgress("This engine cannot limit memory, so only the governor does"))
+        self._image_id = self._provide_image(wanted.image, report)
 
-    def _reuse_or_create(
-        self, wanted: Specification, image_id: str, report: Report, *, alone: bool
-    ) -> Description:
-        if described := self._describe():
-            self._verified(described)
-            if not alone or self._is_current(described, image_id):
-                report(LaunchProgress(f"Reusing {self.name}"))
-                return described
-            self._destroy()
-            self._drop_superseded(described["Image"])
-        report(LaunchProgress(f"Creating {self.name}"))
-        try:
-            return self._create_running(wanted, report)
-        except StokerError as error:
-            # An engine that is itself in a container may not raise limits.
-            if "rlimit" not in error.cause.lower():
-                raise
-        report(LaunchProgress("This engine may not raise the limit on locked memory"))
-        self._destroy()
-        return self._create_running(dataclasses.replace(wanted, raises_memlock=False), report)
+    def _is_current(self, container: FoundContainer) -> bool:
+        """The image's tag may name another image by now."""
+        has_same_image = _bare_id(container.details["Image"]) == _bare_id(self._image_id)
+        return has_same_image and (self.is_remote or self._mounts_are_current(container))
 
-    def _create_running(self, wanted: Specification, report: Report) -> Description:
-        self._launched = wanted
-        self._create(wanted)
-        if described := self._describe():
-            self._wake(self._verified(described), report)
-            return described | {"State": {"Running": True, "Paused": False}}
-        raise StokerError(f"{self.name} was removed as it was created.", "Run `stoker retry`.")
-
-    def _drop_superseded(self, image_id: str) -> None:
-        """What an earlier version of the Dockerfile made, unless someone has named or uses it."""
-        with contextlib.suppress(OSError):
-            if self.settings.dockerfile and not self._api.inspect_image(image_id)["RepoTags"]:
-                self._api.remove_image(image_id)
-
-    def _is_current(self, described: Description, image_id: str) -> bool:
-        """A tag can move, and a tree that was cloned anew is not the folder that is mounted."""
-        if described["Image"].removeprefix("sha256:") != image_id.removeprefix("sha256:"):
+    def _fall_back(self, error: StokerError, report: Report) -> bool:
+        """An engine that is itself in a container may not raise limits."""
+        if "rlimit" not in error.cause.lower():
             return False
-        return self._endpoint.remote or not described["State"]["Running"] or self._mounts_hold()
-
-    def _verified(self, described: Description) -> Description:
-        if not ownership.is_ours(described["Config"].get("Labels")):
-            raise StokerError(
-                f"A container named {self.name} exists, and Stoker did not make it for you.",
-                "Rename it with `docker rename`.",
-            )
-        return described
+        report(LaunchProgress("This engine may not raise the limit on locked memory"))
+        self._raises_memlock = False
+        return True
 
     def _provide_image(self, image: str, report: Report) -> str:
         from docker.errors import NotFound
 
         if dockerfile := self.settings.dockerfile:
             with self._explained(f"Cannot build {dockerfile}"):
-                images.build(self._api, dockerfile, self.settings.network, self._proxies(), report)
+                images.build(self._api, dockerfile, self.settings.network, self.proxies(), report)
         with self._explained(f"Cannot pull {image}", images.PULL_ADVICE):
             with contextlib.suppress(NotFound):
                 return str(self._api.inspect_image(image)["Id"])
@@ -205,8 +171,9 @@ class DockerRuntime(ContainerRuntime):
             return str((self._api.inspect_image(image_id).get("RepoDigests") or [image_id])[0])
         return image_id
 
-    def _create(self, wanted: Specification) -> None:
-        self._made_container = True
+    def _create(self, report: Report) -> None:
+        report(LaunchProgress(f"Creating {self.name}"))
+        wanted = self._wanted()
         with self._explained("Cannot create the container", self._start_advice):
             if wanted.traits.podman:
                 request = wanted.for_podman(self.name, self._labels())
@@ -216,6 +183,7 @@ class DockerRuntime(ContainerRuntime):
                 self._api.create_container_from_config(request, self.name)
 
     def _post(self, path: str, **options: Any) -> None:
+        """For requests that the SDK has no suitable method for."""
         from docker.errors import create_api_error_from_http_exception
         from requests import HTTPError
 
@@ -228,8 +196,8 @@ class DockerRuntime(ContainerRuntime):
     def _start_advice(self) -> str:
         return _GPU_ADVICE if self.plan.gpus != "none" else "Correct the setting that it names."
 
-    def _wake(self, described: Description, report: Report) -> None:
-        state = described["State"]
+    def _ensure_running(self, container: FoundContainer, report: Report) -> None:
+        state = container.details["State"]
         if state["Running"] and not state["Paused"]:
             return
         report(LaunchProgress(f"Starting {self.name}"))
@@ -244,11 +212,16 @@ class DockerRuntime(ContainerRuntime):
         with self._explained(f"Cannot open a shell in {self.name}"):
             return streams.interact(self._api, self.name, argv)
 
-    def _destroy(self) -> None:
-        described = self._describe()
-        if described and ownership.is_ours(described["Config"].get("Labels")):
-            with self._explained(f"Cannot remove {self.name}"):
-                self._api.remove_container(described["Id"], v=True, force=True)
+    def _delete(self, container: FoundContainer, *, to_replace: bool = False) -> None:
+        with self._explained(f"Cannot remove {self.name}"):
+            self._api.remove_container(container.details["Id"], v=True, force=True)
+        if to_replace and self.settings.dockerfile:
+            # The image of an earlier version of the Dockerfile goes too, unless it has a tag.
+            # The engine refuses if another container uses it.
+            image_id = container.details["Image"]
+            with contextlib.suppress(OSError):
+                if not self._api.inspect_image(image_id)["RepoTags"]:
+                    self._api.remove_image(image_id)
 
     def snapshot(self, image: str, prepared: Sequence[str]) -> None:
         from docker.utils import parse_repository_tag
@@ -262,48 +235,57 @@ class DockerRuntime(ContainerRuntime):
             # The SDK's own call would give up on a large container after its timeout.
             self._post("/commit", params={**query, "pause": "false", "changes": changes}, json={})
 
-    def state(self) -> str:
-        try:
-            described = self._describe() if self.name else None
-        except StokerError:
-            return "engine unreachable"
-        if described is None:
-            return "gone"
-        status = str(described["State"]["Status"])
-        return f"exited ({described['State']['ExitCode']})" if status == "exited" else status
+    def engine_address(self) -> object:
+        return self.settings.docker.context
 
-    def _expected_traits(self) -> Traits:
-        if self._launched:
-            return self._launched.traits
-        podman = "podman" in Path(self._endpoint.address).name
-        return Traits(
-            podman=podman,
-            rootless=self._endpoint.address.startswith("unix:///run/user/"),
-            gpu_mode="cdi" if podman else "gpus",
-        )
+    def leftovers(self) -> Iterator[Leftover]:
+        def remove(kind: str, name: str) -> None:
+            with self._explained(f"Cannot remove {name}"):
+                if kind == "image":
+                    self._api.remove_image(name)
+                else:
+                    self._api.remove_container(name, v=True, force=True)
+
+        with self._explained("Cannot list containers"):
+            containers = self._api.containers(all=True)
+            built = self._api.images(filters={"label": ownership.owner_selector()})
+        kept_images = set()
+        for container in containers:
+            name, labels = container["Names"][0].lstrip("/"), container["Labels"] or {}
+            # A container inherits its image's labels. Only Stoker's own also name a source.
+            source = labels.get(ownership.SOURCE_LABEL)
+            if ownership.is_ours(labels) and source and not ownership.is_in_use(name):
+                yield Leftover("container", name, source, partial(remove, "container", name))
+            else:
+                kept_images.add(_bare_id(container["ImageID"]))
+        for image in built:
+            if _bare_id(image["Id"]) not in kept_images:
+                for tag in filter(images.is_built_name, image["RepoTags"] or ()):
+                    detail = "built from a Dockerfile"
+                    yield Leftover("image", tag, detail, partial(remove, "image", tag))
+
+    def _list_command(self) -> str:
+        return shlex.join([*self._command_line_client(), "ps", "--all"])
 
     def _command_line_client(self) -> list[str]:
-        if self._expected_traits().podman:
+        if self._engine_traits.podman:
             return ["podman"]
         context = self.settings.docker.context
         return ["docker", "--context", context] if context else ["docker"]
 
-    def _expected_name(self) -> str:
-        return self.name or self._name_for(self.plan.gpus)
-
-    def equivalent(self) -> str:
+    def _equivalent(self) -> str:
         client = self._command_line_client()
         if not self._is_ours:
             return shlex.join([*client, "exec", "--interactive", "--tty", self.name, "sh"])
-        wanted = self._launched or self._specify(self.plan.gpus, self._expected_traits())
+        wanted = self._wanted()
         command = wanted.as_command(client, self._expected_name(), self._labels())
         if dockerfile := self.settings.dockerfile:
             build = ["build", "--file", dockerfile, "--tag", wanted.image]
             command = f"{shlex.join([*client, *build, str(Path(dockerfile).parent)])}\n{command}"
-        return mask(command)
+        return command
 
     def equivalent_exec(self, *, as_root: bool) -> str:
-        is_root = as_root or self._expected_traits().rootless
+        is_root = as_root or self._engine_traits.rootless
         user = "0:0" if is_root else f"{os.getuid()}:{os.getgid()}"
         options = ["--interactive", "--user", user]
         return shlex.join([*self._command_line_client(), "exec", *options, self._expected_name()])

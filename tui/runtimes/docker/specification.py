@@ -45,6 +45,8 @@ def _csv(*fields: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Specification:
+    """Its `repr`, with the names of this class and of `Traits`, goes into a container's name."""
+
     image: str
     mounts: tuple[Mount, ...]
     gpus: str
@@ -74,7 +76,7 @@ class Specification:
 
     @property
     def _security(self) -> list[str]:
-        """The other way past SELinux is to relabel the user's checkout."""
+        """With SELinux labels on, the user's checkout would have to be relabelled."""
         return ["label=disable"] if self.traits.selinux else []
 
     def for_docker(self, labels: dict[str, str]) -> dict[str, Any]:
@@ -110,7 +112,7 @@ class Specification:
         }
 
     def for_podman(self, name: str, labels: dict[str, str]) -> dict[str, Any]:
-        """Its Docker API drops GPU requests and splits paths at commas; its own does neither."""
+        """For Podman's own API. Its Docker API drops GPU requests and splits paths at commas."""
         memlock = [limit % (1 << 64) for limit in self._memlock]
         # Podman's default of 2048 processes is too few for a wide build.
         limits: dict[str, Any] = {"pids": {"limit": -1}} if self.traits.limits_memory else {}
@@ -163,14 +165,8 @@ class Specification:
         lines.append(("--network", self.network, "--shm-size", exact_size(self.shm_size).lower()))
         lines += [("--ulimit", f"memlock={limit}") for limit in self._memlock]
         if self.memory:
-            lines.append(
-                (
-                    "--memory",
-                    exact_size(self.memory).lower(),
-                    "--memory-swap",
-                    exact_size(self.memory).lower(),
-                )
-            )
+            size = exact_size(self.memory).lower()
+            lines.append(("--memory", size, "--memory-swap", size))
         if self.cpus:
             lines.append(("--cpus", str(self.cpus)))
         lines += [("--cap-add", capability) for capability in self._capabilities]
@@ -179,7 +175,9 @@ class Specification:
             lines.append(("--userns", "host"))
         for mount in self.mounts:
             fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
-            lines.append(("--mount", _csv(*fields, *["readonly"] * mount.readonly)))
+            if mount.readonly:
+                fields.append("readonly")
+            lines.append(("--mount", _csv(*fields)))
         lines.append(("--volume", BASE))
         lines += [("--env", f"{key}={value}") for key, value in self._variables.items()]
         lines += [("--label", f"{key}={value}") for key, value in labels.items()]

@@ -1,4 +1,9 @@
-"""An exec's streams, over the connection that the engine hands over."""
+"""An exec's streams, over the connection that the engine hands over.
+
+The SDK has no public way to do this safely. Its `stream=True` cannot write. Its `socket=True`
+returns the socket without the output that was read together with the HTTP headers, and that
+object can be neither written to nor shut down. So three private attributes are used here.
+"""
 
 import contextlib
 import os

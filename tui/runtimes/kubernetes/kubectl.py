@@ -3,14 +3,9 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
-from tui.base import host
-from tui.base.errors import StokerError
-from tui.base.secrets import mask
 from tui.config.settings import Settings
-
-Object = dict[str, Any]
+from tui.runtimes.engine_client import EngineClient, Object
 
 _ADVICE = (
     (
@@ -31,7 +26,7 @@ _ADVICE = (
         "Ask for a namespace whose Pod Security level is `baseline`: setup runs as root.",
     ),
     (
-        r"Forbidden|forbidden",
+        r"forbidden",
         "Ask an administrator for that right, or set `kubernetes.namespace` to your own.",
     ),
     (
@@ -49,19 +44,12 @@ _ADVICE = (
 )
 
 
-def failure(what: str, done: host.Completed) -> StokerError:
-    """kubectl's own words, less its debug lines, with the next step that they call for."""
-    lines = [line for line in done.stderr.splitlines() if not re.match(r"[EWI]\d{4} ", line)]
-    words = "\n".join(lines).strip() or done.stderr.strip() or f"exit status {done.exit_code}"
-    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, words)), "")
-    return StokerError(mask(f"{what}: {words}"), advice)
-
-
 @dataclass(frozen=True)
-class Kubectl:
+class Kubectl(EngineClient):
     context: str | None = None
     namespace: str | None = None
     timeout_s: float = 60
+    advice = _ADVICE
 
     @classmethod
     def of(cls, settings: Settings) -> "Kubectl":
@@ -71,26 +59,19 @@ class Kubectl:
         chosen = {"context": self.context, "namespace": self.namespace}
         return ["kubectl", *(f"--{k}={v}" for k, v in chosen.items() if v), *arguments]
 
-    def run(self, *arguments: str, stdin: bytes = b"") -> host.Completed:
-        return host.run(self.argv(*arguments), stdin=stdin, timeout_s=self.timeout_s)
-
-    def call(self, what: str, *arguments: str, stdin: bytes = b"") -> str:
-        """Raises a `StokerError` that begins with `what`."""
-        done = self.run(*arguments, stdin=stdin)
-        if not done.ok:
-            raise failure(what, done)
-        return done.stdout
+    def _without_noise(self, errors: str) -> str:
+        return re.sub(r"(?m)^[EWI]\d{4} .*\n?", "", errors)
 
     def pinned(self) -> "Kubectl":
         """The same cluster and namespace, whatever the kubeconfig is switched to later."""
         done = self.run("config", "view", "--minify", "--output=json")
         if not done.ok:
+            has_no_context = "current-context must exist" in done.stderr
             # In a pod, kubectl needs no kubeconfig.
-            if "current-context must exist" in done.stderr and self.run("version").ok:
+            if has_no_context and self.run("version").ok:
                 return self
-            if "current-context must exist" in done.stderr:
-                done = host.Completed(1, "", "current-context is not set")
-            raise failure("Cannot use Kubernetes", done)
+            errors = "current-context is not set" if has_no_context else done.stderr
+            raise self.failure("Cannot use Kubernetes", errors)
         context = json.loads(done.stdout)["contexts"][0]
         namespace = self.namespace or context["context"].get("namespace") or "default"
         return Kubectl(context["name"], namespace, self.timeout_s)
@@ -105,11 +86,9 @@ class Kubectl:
         return list(json.loads(listed)["items"])
 
     def create(self, manifest: Object, *, dry_run: bool = False) -> None:
-        self.call(
-            f"Cannot create {manifest['kind']} {manifest['metadata']['name']}",
-            *("create", "--filename=-", *["--dry-run=server"] * dry_run),
-            stdin=json.dumps(manifest).encode(),
-        )
+        what = f"Cannot create {manifest['kind']} {manifest['metadata']['name']}"
+        flags = ["--dry-run=server"] if dry_run else []
+        self.call(what, "create", "--filename=-", *flags, stdin=json.dumps(manifest).encode())
 
     def delete(self, kind: str, name: str, *, wait: bool = False) -> None:
         flags = ("--ignore-not-found", f"--wait={str(wait).lower()}")

@@ -6,7 +6,7 @@ from tui.base.text import exact_size
 from tui.config.settings import Settings
 from tui.model.plan import Plan
 from tui.runtimes import ownership
-from tui.runtimes.kubernetes.kubectl import Object
+from tui.runtimes.engine_client import Object
 from tui.runtimes.layout import BASE, source_target
 
 CONTAINER = "build"

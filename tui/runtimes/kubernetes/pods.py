@@ -1,9 +1,10 @@
 """What a pod's status means."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-from tui.runtimes.kubernetes.kubectl import Object
+from tui.runtimes.engine_client import Object
 
 _NEVER_STARTS = {
     "ImagePullBackOff": "Check the image's name. A private one needs `kubernetes.pull_secret`.",
@@ -18,6 +19,7 @@ _ENDINGS = {
     "Evicted": "Set `--memory`, so that the pod is given room of its own, then `stoker retry`.",
     "StartError": "Stoker needs an image with /bin/sh.",
 }
+_UNIT_POWERS = {"": 0, "k": 1, "K": 1, "M": 2, "G": 3, "T": 4}
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,12 @@ def condition_of(pod: Object) -> Condition:
     if reason in _NEVER_STARTS:
         return Condition("failed", words, _NEVER_STARTS[reason])
     return Condition("starting", words)
+
+
+def memory_limit_bytes(pod: Object, container: str) -> int:
+    """Zero if there is no limit. The API server gives one as `8Gi`, `1500M` or a plain number."""
+    spec: Object = next((c for c in pod["spec"]["containers"] if c["name"] == container), {})
+    limit = spec.get("resources", {}).get("limits", {}).get("memory", "")
+    if found := re.fullmatch(r"(\d+)([kKMGT]?)(i?)", limit):
+        return int(int(found[1]) * (1024 if found[3] else 1000) ** _UNIT_POWERS[found[2]])
+    return 0

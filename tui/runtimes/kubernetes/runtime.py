@@ -4,24 +4,28 @@ import contextlib
 import os
 import shlex
 import time
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 from tui.base import host
 from tui.base.errors import StokerError, UsageError
 from tui.base.secrets import mask
-from tui.model.placement import LaunchProgress
+from tui.model.placement import LaunchProgress, Placement
 from tui.runtimes import layout, ownership
-from tui.runtimes.container import ContainerRuntime, Opened, Report
+from tui.runtimes.base import Report
+from tui.runtimes.container import ContainerRuntime, FoundContainer
+from tui.runtimes.engine_client import Object
 from tui.runtimes.execution import LINK_LOST, ClientExecution, Execution
 from tui.runtimes.kubernetes import manifests
-from tui.runtimes.kubernetes.kubectl import Kubectl, Object
-from tui.runtimes.kubernetes.pods import Condition, condition_of
+from tui.runtimes.kubernetes.kubectl import Kubectl
+from tui.runtimes.kubernetes.pods import Condition, condition_of, memory_limit_bytes
+from tui.runtimes.ownership import Leftover
 from tui.runtimes.yaml import as_yaml
 
 _POLL_S = 1.0
-# Events that mean a pod which is not starting yet will, and that it never will.
+# Events that mean that a node will have room for the pod soon.
 _NODE_ON_ITS_WAY = ("TriggeredScaleUp", "Nominated")
+# Events that mean that the pod will never start.
 _STUCK = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 _FETCH = """
@@ -47,7 +51,9 @@ class _KubectlExecution(ClientExecution):
 
 
 class KubernetesRuntime(ContainerRuntime):
-    # One OOM kill takes every process of a pod, the agent included.
+    engine_noun = "cluster"
+    shares_containers = False
+    # One OOM kill ends every process of a pod, the agent included.
     memory_margin = 0.15
     grace_s = 24 * 3600.0
 
@@ -57,19 +63,20 @@ class KubernetesRuntime(ContainerRuntime):
             return Kubectl(place.context, place.namespace)
         return Kubectl.of(self.settings).pinned()
 
+    @cached_property
+    def gpus(self) -> str:
+        """The scheduler chooses the GPUs, so this machine's are not read."""
+        return self.plan.gpus
+
     def _manifest(self) -> Object:
-        if self.settings.dockerfile:
-            raise UsageError(
-                "A cluster cannot build a Dockerfile.",
-                "Build and push the image, then give its name with `--image`.",
-            )
         image = self._required_image()
         return manifests.build_pod(self.settings, self.plan, self._expected_name(), image)
 
-    def _expected_name(self) -> str:
+    def _new_name(self) -> str:
+        """A run's pod keeps its name when it is replaced."""
         return self.name or ownership.container_name(self.plan.source, self.run_id)
 
-    def _open(self, report: Report) -> Opened:
+    def _open(self, report: Report) -> Placement:
         cluster = self.settings.kubernetes
         if cluster.source_claim and cluster.git_url:
             raise UsageError(
@@ -80,36 +87,44 @@ class KubernetesRuntime(ContainerRuntime):
             raise UsageError(
                 f"{cluster.git_ref} is not a git ref.", "Correct `kubernetes.git_ref`."
             )
-        if self._is_ours:
-            self._provide_pod(report)
-        else:
-            self._claim(self.name)
-        pod = self._wait_until_running(report)
-        return Opened(
-            # In the user's own pod, nothing of theirs is overwritten.
-            source=manifests.source_path(self.plan) if self._is_ours else self._copy_in_theirs(),
-            image_digest=pod["status"]["containerStatuses"][0].get("imageID") or None,
+        self._ensure_running(self._reuse_or_create(report), report)
+        source = manifests.source_path(self.plan)
+        if not self._is_ours:
+            # A folder of Stoker's own, so that nothing in the user's pod is overwritten.
+            tree = ownership.digest(ownership.owner(), self.plan.source)
+            source = f"{layout.home_folder()}-sources/{tree}"
+        status = self._require_container().details["status"]
+        return self._place(
+            source,
+            image_digest=status["containerStatuses"][0].get("imageID") or None,
             remote=True,
-            needs_source=not (cluster.source_claim and self._is_ours),
             context=self.kubectl.context,
             namespace=self.kubectl.namespace,
         )
 
-    def _copy_in_theirs(self) -> str:
-        tree = ownership.digest(ownership.owner(), self.plan.source)
-        return f"{layout.home_folder()}-sources/{tree}"
+    def _needs_source(self, place: Placement) -> bool:
+        return not (self.settings.kubernetes.source_claim and self._is_ours)
 
-    def _provide_pod(self, report: Report) -> None:
-        manifest = self._manifest()
-        self._claim(manifest["metadata"]["name"])
-        if pod := self.kubectl.get("pod", self.name):
-            if condition_of(pod).phase != "failed":
-                return
-            report(LaunchProgress(f"Replacing {self.name}: {condition_of(pod).words}"))
-            self.kubectl.delete("pod", self.name, wait=True)
+    def _find(self) -> FoundContainer | None:
+        pod = self.kubectl.get("pod", self.name)
+        if pod is None:
+            return None
+        condition = condition_of(pod)
+        has_failed = condition.phase == "failed"
+        return FoundContainer(
+            labels=pod["metadata"].get("labels", {}),
+            state=f"failed: {condition.words}" if has_failed else condition.words,
+            memory_limit_bytes=memory_limit_bytes(pod, manifests.CONTAINER),
+            can_run=not has_failed,
+            details=pod,
+        )
+
+    def _specify(self, report: Report) -> None:
+        self._required_image()
+
+    def _create(self, report: Report) -> None:
         report(LaunchProgress(f"Creating {self.name} in {self.kubectl.namespace}"))
-        self._made_container = True
-        self.kubectl.create(manifest)
+        self.kubectl.create(self._manifest())
 
     def _events(self, pod: Object) -> list[Object]:
         with contextlib.suppress(StokerError):
@@ -117,27 +132,19 @@ class KubernetesRuntime(ContainerRuntime):
             return self.kubectl.items("events", about)
         return []
 
-    def _wait_until_running(self, report: Report) -> Object:
-        """A pull may take as long as it likes. Waiting for room or for a volume may not."""
-        patience_s = self.settings.kubernetes.schedule_wait_s
-        deadline = time.monotonic() + patience_s
-        while True:
-            pod = self.kubectl.get("pod", self.name)
-            if pod is None:
-                raise StokerError(
-                    f"There is no pod {self.name} in {self.kubectl.namespace}.",
-                    "`kubectl get pods` lists them. Without `--container`, Stoker makes one.",
-                )
-            condition = condition_of(pod)
-            if condition.phase == "running":
-                return pod
+    def _ensure_running(self, container: FoundContainer, report: Report) -> None:
+        """There is a time limit on waiting for a node or a volume, and none on pulling an image."""
+        deadline = time.monotonic() + self.settings.kubernetes.schedule_wait_s
+        pod = container.details
+        while (condition := condition_of(pod)).phase != "running":
             if condition.phase != "failed" and time.monotonic() > deadline:
                 condition = _overdue(condition, self._events(pod))
             if condition.phase == "failed":
                 cause = f"The pod {self.name} cannot start: {condition.words}"
-                raise StokerError(mask(cause), condition.advice)
+                raise StokerError(cause, condition.advice)
             report(LaunchProgress(mask(f"Waiting for {self.name}: {condition.words}")))
             time.sleep(_POLL_S)
+            pod = self._require_container().details
 
     def _bring_source(self, report: Report) -> None:
         cluster = self.settings.kubernetes
@@ -149,7 +156,7 @@ class KubernetesRuntime(ContainerRuntime):
         cloned = self.run(fetch, timeout_s=None, env={"GIT_TERMINAL_PROMPT": "0"})
         if not cloned.ok:
             raise StokerError(
-                mask(f"Cannot clone {cluster.git_url} in the pod: {cloned.stderr.strip()}"),
+                f"Cannot clone {cluster.git_url} in the pod: {cloned.stderr.strip()}",
                 "Check `kubernetes.git_url` and `git_ref`, and that the image has git.",
             )
 
@@ -163,16 +170,14 @@ class KubernetesRuntime(ContainerRuntime):
         return _KubectlExecution(self._exec(argv))
 
     def _interact(self, argv: Sequence[str]) -> int:
-        command = self._exec(argv, *["--tty"] * os.isatty(0))
-        return host.spawn(command, stdin=None, stdout=None, stderr=None).wait()
+        flags = ["--tty"] if os.isatty(0) else []
+        return host.run_on_terminal(self._exec(argv, *flags))
 
-    def _destroy(self) -> None:
-        pod = self.kubectl.get("pod", self.name)
-        if pod and ownership.is_ours(pod["metadata"].get("labels")):
-            self.kubectl.delete("pod", self.name)
+    def _delete(self, container: FoundContainer, *, to_replace: bool = False) -> None:
+        self.kubectl.delete("pod", self.name, wait=to_replace)
 
     def finish(self, succeeded: bool) -> None:
-        """The pod stays for `retry`, and where the result exists nowhere else."""
+        """The pod is kept after a failure, for `retry`, and when it has the only result."""
         plan = self.plan
         result_is_safe = plan.wheel or not plan.builds or self.settings.kubernetes.source_claim
         if succeeded and result_is_safe:
@@ -180,15 +185,32 @@ class KubernetesRuntime(ContainerRuntime):
                 self.remove()
         super().finish(succeeded)
 
-    def state(self) -> str:
-        try:
-            pod = self.kubectl.get("pod", self.name) if self.name else None
-        except StokerError:
-            return "cluster unreachable"
-        if pod is None:
-            return "gone"
-        condition = condition_of(pod)
-        return f"failed: {condition.words}" if condition.phase == "failed" else condition.words
+    def node_name(self) -> str:
+        with contextlib.suppress(StokerError):
+            return str(self._require_container().details["spec"].get("nodeName", ""))
+        return ""
+
+    def engine_address(self) -> object:
+        return self._expected_kubectl()
+
+    def leftovers(self) -> Iterator[Leftover]:
+        kubectl = self._expected_kubectl().pinned()
+        for kind in ("pod", "job", "service", "configmap"):
+            try:
+                found = kubectl.items(kind, f"--selector={ownership.owner_selector()}")
+            except StokerError:
+                # A user who may not list the other kinds has made none of them.
+                if kind == "pod":
+                    raise
+                continue
+            contents = ", with its build tree" if kind == "pod" else ""
+            for metadata in (item["metadata"] for item in found):
+                if not metadata.get("ownerReferences") and not metadata.get("deletionTimestamp"):
+                    name, detail = metadata["name"], f"in {kubectl.namespace}{contents}"
+                    yield Leftover(kind, name, detail, partial(kubectl.delete, kind, name))
+
+    def _list_command(self) -> str:
+        return shlex.join(self.kubectl.argv("get", "pods"))
 
     def _expected_kubectl(self) -> Kubectl:
         return self.kubectl if self._placement else Kubectl.of(self.settings)
@@ -197,7 +219,7 @@ class KubernetesRuntime(ContainerRuntime):
         name = self._expected_name()
         return shlex.join(self._expected_kubectl().argv("exec", "--stdin", name, "--"))
 
-    def equivalent(self) -> str:
+    def _equivalent(self) -> str:
         kubectl = self._expected_kubectl()
         if not self._is_ours:
             return shlex.join(kubectl.argv("exec", "--stdin", "--tty", self.name, "--", "sh"))
@@ -209,15 +231,12 @@ class KubernetesRuntime(ContainerRuntime):
             fetch = ["git", "clone", "--recurse-submodules", "--", cluster.git_url, target]
             then.append(kubectl.argv("exec", pod, "--", *fetch))
             if cluster.git_ref:
-                then.append(
-                    kubectl.argv(
-                        "exec", pod, "--", "git", "-C", target, "checkout", cluster.git_ref
-                    )
-                )
+                check_out = ["git", "-C", target, "checkout", cluster.git_ref]
+                then.append(kubectl.argv("exec", pod, "--", *check_out))
         elif not cluster.source_claim:
             then.append(kubectl.argv("cp", f"{self.plan.source}/.", f"{pod}:{target}"))
         lines = [f"{create} <<'EOF'", as_yaml(self._manifest()), "EOF", *map(shlex.join, then)]
-        return mask("\n".join(lines))
+        return "\n".join(lines)
 
 
 def _overdue(condition: Condition, events: list[Object]) -> Condition:

@@ -10,15 +10,12 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from tui.base import host
 from tui.base.errors import StokerError, UsageError
-from tui.base.secrets import mask
 from tui.config.settings import Settings
+from tui.runtimes.engine_client import EngineClient, Object
 from tui.runtimes.environment import is_loopback
-
-Object = dict[str, Any]
 
 # Custom keys must start with this.
 LABEL_PREFIX = "user."
@@ -27,8 +24,7 @@ _ADVICE = (
     (r"command not found", "Install LXD or Incus, or choose another `--runtime`."),
     (
         r"new[ug]idmap",
-        "Ask an administrator to add `root:{uid}:1` to /etc/subuid and `root:{gid}:1` to "
-        "/etc/subgid, and to restart the daemon.",
+        "Ask an administrator to add {client.id_ranges}, and to restart the daemon.",
     ),
     (
         r"nvidia-container|nvidia\.runtime|hook\.mount|GPU device|CDI",
@@ -53,13 +49,14 @@ _ADVICE = (
 
 
 @dataclass(frozen=True)
-class Client:
+class LxdClient(EngineClient):
     program: str
     timeout_s: float = 120
+    advice = _ADVICE
 
     @classmethod
-    def of(cls, settings: Settings) -> "Client":
-        """Only these two names: the setting may come from a checkout that is merely open."""
+    def of(cls, settings: Settings) -> "LxdClient":
+        """No other program is allowed, because the setting may come from an untrusted checkout."""
         chosen = settings.lxd.client
         if chosen not in (None, "lxc", "incus"):
             raise UsageError(f"`lxd.client` is {chosen}.", "Set it to lxc or incus.")
@@ -73,27 +70,22 @@ class Client:
     def initialise(self) -> str:
         return "incus admin init" if self.program == "incus" else "lxd init"
 
-    def failure(self, what: str, done: host.Completed) -> StokerError:
-        said = done.stderr.strip() or f"exit status {done.exit_code}"
-        # A first use begins with a greeting.
-        words = said.partition("Error: ")[2] or said
-        advice = next((a for pattern, a in _ADVICE if re.search(pattern, words, re.I)), "")
-        advice = advice.format(client=self, uid=os.getuid(), gid=os.getgid())
-        return StokerError(mask(f"{what}: {words}"), advice)
+    @property
+    def id_ranges(self) -> str:
+        return f"`root:{os.getuid()}:1` to /etc/subuid and `root:{os.getgid()}:1` to /etc/subgid"
 
-    def call(self, what: str, *arguments: str, stdin: bytes = b"", slow: bool = False) -> str:
-        """Raises a `StokerError` that begins with `what`."""
-        timeout_s = None if slow else self.timeout_s
-        done = host.run([self.program, *arguments], stdin=stdin, timeout_s=timeout_s)
-        if not done.ok:
-            raise self.failure(what, done)
-        return done.stdout
+    def argv(self, *arguments: str) -> list[str]:
+        return [self.program, *arguments]
 
-    def call_patiently(
+    def _without_noise(self, errors: str) -> str:
+        # On its first use, the client prints a greeting before the error.
+        return errors.partition("Error: ")[2]
+
+    def call_cancellable(
         self, what: str, arguments: list[str], *, stdin: bytes, waiting: Callable[[], None]
     ) -> None:
         """For a command that may download an image. `waiting` may raise, to cancel it."""
-        process = host.spawn([self.program, *arguments], start_new_session=True)
+        process = host.spawn(self.argv(*arguments), start_new_session=True)
         given: bytes | None = stdin
         try:
             while True:
@@ -110,8 +102,7 @@ class Client:
                 process.wait(10)
             process.kill()
         if process.returncode:
-            done = host.Completed(process.returncode, "", errors.decode(errors="replace"))
-            raise self.failure(what, done)
+            raise self.failure(what, errors.decode(errors="replace"))
 
     def is_remote(self) -> bool:
         name = self.call("Cannot use LXD", "remote", "get-default").strip()
@@ -122,21 +113,21 @@ class Client:
         return not address.startswith("unix:") and not is_loopback(address)
 
     def start(self, name: str) -> None:
-        """The reason for a failure is in the instance's log, which goes with the instance."""
-        done = host.run([self.program, "start", name], timeout_s=None)
+        """If it fails, the reason is read from the instance's log before that is deleted."""
+        done = self.run("start", name, slow=True)
         if done.ok:
             return
-        log = host.run([self.program, "info", "--show-log", name]).stdout
+        log = self.run("info", "--show-log", name).stdout
         reasons = re.findall(r" ERROR +\S+ - \S+ - (.*)", log)[:3]
         said = "\n".join(reasons) or done.stderr.partition("\nTry `")[0]
-        raise self.failure(f"Cannot start {name}", host.Completed(done.exit_code, "", said))
+        raise self.failure(f"Cannot start {name}", said)
 
     def delete(self, name: str) -> None:
         """After a failed start, an instance is busy stopping for a moment."""
         deadline = time.monotonic() + self.timeout_s
-        while not (done := host.run([self.program, "delete", "--force", name], timeout_s=None)).ok:
+        while not (done := self.run("delete", "--force", name, slow=True)).ok:
             if "is busy" not in done.stderr or time.monotonic() > deadline:
-                raise self.failure(f"Cannot remove {name}", done)
+                raise self.failure(f"Cannot remove {name}", done.stderr)
             time.sleep(0.5)
 
     def query(self, path: str) -> Object:
@@ -148,7 +139,7 @@ class Client:
     def server(self) -> Object:
         described = self.query("/1.0")
         if described.get("auth") != "trusted":
-            raise self.failure("Cannot use LXD", host.Completed(1, "", "not authorized"))
+            raise self.failure("Cannot use LXD", "not authorized")
         return described
 
     def existing(self, name: str) -> Object:

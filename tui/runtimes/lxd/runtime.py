@@ -6,184 +6,133 @@ import json
 import os
 import re
 import shlex
-import shutil
 import time
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 from tui.base import host
 from tui.base.errors import StokerError, UsageError
-from tui.base.secrets import mask
 from tui.config.settings import Mount
 from tui.model.placement import LaunchProgress, Placement
-from tui.runtimes import container, layout, ownership
-from tui.runtimes.container import ContainerRuntime, Opened, Report
+from tui.runtimes import layout, ownership
+from tui.runtimes.base import Report
+from tui.runtimes.container import ContainerRuntime, FoundContainer
+from tui.runtimes.engine_client import Object
 from tui.runtimes.execution import ClientExecution, Execution
 from tui.runtimes.lxd import specification
-from tui.runtimes.lxd.client import LABEL_PREFIX, Client, Object, labels_of
-from tui.runtimes.lxd.specification import Traits
+from tui.runtimes.lxd.client import LABEL_PREFIX, LxdClient, labels_of
+from tui.runtimes.lxd.specification import ServerFeatures, features_of
+from tui.runtimes.ownership import Leftover
 from tui.runtimes.yaml import as_yaml
-from tui.telemetry.gpus import read_gpus
+from tui.telemetry.gpus import listed_names, resolve_free
 
 _ADDRESS_WAIT_S = 30
-_NOBODY = 65534
-
-
-def traits_of(server: Object, *, remote: bool) -> Traits:
-    """From the answer to `lxc query /1.0`."""
-    features = server["environment"].get("kernel_features") or {}
-    shifts = "true" in (features.get("idmapped_mounts"), features.get("shiftfs"))
-    # The snap brings the hook with it.
-    has_hook = remote or shutil.which("nvidia-container-cli") or os.path.isdir("/snap/lxd")
-    return Traits(
-        ownership="shift" if shifts else "idmap",
-        driver="cdi"
-        if "gpu_cdi" in server["api_extensions"]
-        else "runtime"
-        if has_hook
-        else "image",
-        remote=remote,
-    )
+_NOBODY_UID = 65534
 
 
 class LxdRuntime(ContainerRuntime):
-    # What the launch made, for `equivalent`.
-    _launched: Object | None = None
+    engine_noun = "daemon"
+    # Those of an ordinary server, until a launch has asked the real one.
+    _features = ServerFeatures()
 
     @cached_property
-    def _client(self) -> Client:
-        return Client.of(self.settings)
+    def _client(self) -> LxdClient:
+        return LxdClient.of(self.settings)
 
-    def _mounts(self, traits: Traits) -> tuple[Mount, ...]:
-        source = self.plan.source
-        shared = (
-            Mount(source, layout.source_target(source)),
-            layout.cache_mount(),
-            *self._git.mounts,
-        )
-        return (*(() if traits.remote else shared), *self.settings.mounts)
+    def _instance(self, gpus: str, features: ServerFeatures) -> Object:
+        mounts = self._mounts(remote=features.remote)
+        return specification.instance(self.settings, mounts, gpus, self._labels(), features)
 
-    def _specify(self, gpus: str, traits: Traits) -> Object:
-        if self.settings.dockerfile:
-            raise UsageError(
-                "LXD cannot build a Dockerfile.", "Use `--runtime docker`, or give `--image`."
-            )
-        devices = {}
-        if gpus != "none":
-            chosen = (
-                None if gpus == "all" else specification.chosen_gpus(gpus, [*read_gpus().devices])
-            )
-            devices = specification.gpu_devices(chosen, traits)
-        labels = {**ownership.labels(), ownership.SOURCE_LABEL: self.plan.source}
-        return specification.instance(self.settings, self._mounts(traits), devices, labels, traits)
-
-    def _name_for(self, gpus: str) -> str:
-        asked = (self._required_image(), self.settings.lxd, gpus, self._specify("none", Traits()))
+    def _new_name(self) -> str:
+        plain = self._instance("none", ServerFeatures())
+        asked = (self._required_image(), self.settings.lxd, self.gpus, plain)
         return ownership.container_name(self.plan.source, asked)
 
-    def _init_arguments(self, name: str) -> list[str]:
+    def _init_arguments(self) -> list[str]:
         profile = self.settings.lxd.profile
         profiles = ["--profile=default", f"--profile={profile}"] if profile else []
-        return ["init", *dict.fromkeys(profiles), "--", self._required_image(), name]
+        image = self._required_image()
+        return ["init", *dict.fromkeys(profiles), "--", image, self._expected_name()]
 
-    def _open(self, report: Report) -> Opened:
-        traits = traits_of(self._client.server(), remote=self._client.is_remote())
-        if self._is_ours:
-            instance = self._open_ours(traits, report)
-            source = layout.source_target(self.plan.source)
-        else:
-            self._claim(self.name)
-            instance = self._client.existing(self.name)
-            source = self._own_source(
-                _disks(instance),
-                f"Add it with `{self._client.program} config device add {self.name} source disk "
-                f"source={shlex.quote(self.plan.source)} path=/src shift=true`, "
-                "run Stoker inside the container",
-            )
-        self._wake(instance, report)
-        as_is = self._is_ours and not traits.remote
-        return Opened(
-            source=source,
-            ids=(os.getuid(), os.getgid()) if as_is else None,
-            groups=tuple(os.getgroups()) if as_is else (),
-            image_digest=instance["config"].get("volatile.base_image"),
-            prepared=tuple(instance["config"].get(f"image.{ownership.PREPARED_LABEL}", "").split()),
-            remote=traits.remote,
-            needs_source=traits.remote and self._is_ours,
+    def _open(self, report: Report) -> Placement:
+        self._features = features_of(self._client.server(), remote=self._client.is_remote())
+        container = self._reuse_or_create(report)
+        source = self._find_source(
+            _disks(container.details["expanded_devices"]),
+            f"Add it with `{self._client.program} config device add {self.name} source disk "
+            f"source={shlex.quote(self.plan.source)} path=/src shift=true`, "
+            "run Stoker inside the container",
+        )
+        self._ensure_running(container, report)
+        config = container.details["config"]
+        return self._place(
+            source,
+            as_host_user=self._is_ours and not self._features.remote,
+            image_digest=config.get("volatile.base_image"),
+            prepared=tuple(config.get(f"image.{ownership.PREPARED_LABEL}", "").split()),
+            remote=self._features.remote,
         )
 
-    def _prepare(self, opened: Opened, report: Report) -> Placement:
-        placement = super()._prepare(opened, report)
-        if placement.uid == _NOBODY != os.getuid() and self.plan.builds:
-            self._operate("discard", python=placement.python, path=placement.work)
+    def _prepare(self, place: Placement, report: Report) -> Placement:
+        place = super()._prepare(place, report)
+        is_unmapped = place.uid == _NOBODY_UID and os.getuid() != _NOBODY_UID
+        if is_unmapped and self.plan.builds:
+            self._operate("discard", python=place.python, path=place.work)
             raise StokerError(
-                f"In {self.name}, {opened.source} belongs to nobody, so nothing can build there.",
+                f"In {self.name}, {place.source} belongs to nobody, so nothing can build there.",
                 "Set `shift=true` on its disk device, or map your ids with `raw.idmap`.",
             )
-        return placement
+        return place
 
-    def _open_ours(self, traits: Traits, report: Report) -> Object:
-        if self._placement:
-            self._claim(self.name)
-            instance = self._client.instance(self.name)
-            if instance and not self._outgrows(specification.memory_limit(instance)):
-                return self._verified(instance)
-        if traits.remote and self.plan.gpus not in ("all", "none"):
+    def _find(self) -> FoundContainer | None:
+        instance = self._client.instance(self.name)
+        if instance is None:
+            return None
+        return FoundContainer(
+            labels=labels_of(instance),
+            state=instance["status"].lower(),
+            memory_limit_bytes=specification.memory_limit_bytes(instance),
+            details=instance,
+        )
+
+    def _specify(self, report: Report) -> None:
+        remote = self._features.remote
+        if remote and listed_names(self.plan.gpus):
             raise UsageError(
                 "Stoker cannot choose among the GPUs of an LXD on another machine.",
                 "Give `--gpus all`, or run Stoker on that machine.",
             )
-        gpus = container.resolve_gpus(self.plan.gpus)
-        self._launched = self._specify(gpus, traits)
-        if not traits.remote:
-            self._require_folders(_disks({"expanded_devices": self._launched["devices"]}))
-        alone = self._claim(self._name_for(gpus))
-        with self._creating():
-            if instance := self._client.instance(self.name):
-                self._verified(instance)
-                is_running = instance["status"] == "Running"
-                if not alone or traits.remote or not is_running or self._mounts_hold():
-                    report(LaunchProgress(f"Reusing {self.name}"))
-                    return instance
-                self._destroy()
-            try:
-                return self._create_running(report)
-            except StokerError as error:
-                # NFS, and ZFS before 2.2, cannot shift ids.
-                if traits.ownership != "shift" or not re.search("idmapp|shift", error.cause):
-                    raise
-            self._destroy()
-            self._launched = self._specify(gpus, dataclasses.replace(traits, ownership="idmap"))
-            return self._create_running(report)
+        self.gpus = resolve_free(self.plan.gpus, remote=remote)
+        if not remote:
+            self._require_folders(_disks(self._instance("none", self._features)["devices"]))
 
-    def _create_running(self, report: Report) -> Object:
-        image = self._required_image()
-        self._made_container = True
-        self._client.call_patiently(
+    def _is_current(self, container: FoundContainer) -> bool:
+        return self._features.remote or self._mounts_are_current(container)
+
+    def _create(self, report: Report) -> None:
+        image, wanted = self._required_image(), self._instance(self.gpus, self._features)
+        self._client.call_cancellable(
             f"Cannot create a container from {image}",
-            self._init_arguments(self.name),
-            stdin=json.dumps(self._launched, ensure_ascii=False).encode(errors="replace"),
+            self._init_arguments(),
+            stdin=json.dumps(wanted, ensure_ascii=False).encode(errors="replace"),
             waiting=lambda: report(LaunchProgress(f"Creating {self.name} from {image}")),
         )
-        instance = self._client.existing(self.name)
-        self._wake(instance, report)
-        return instance | {"status": "Running"}
 
-    def _verified(self, instance: Object) -> Object:
-        if not ownership.is_ours(labels_of(instance)):
-            raise StokerError(
-                f"An instance named {self.name} exists, and Stoker did not make it for you.",
-                f"Rename it with `{self._client.program} rename`.",
-            )
-        return instance
+    def _fall_back(self, error: StokerError, report: Report) -> bool:
+        """NFS, and ZFS before 2.2, cannot shift ids."""
+        if self._features.ownership != "shift" or not re.search("idmapp|shift", error.cause):
+            return False
+        self._features = dataclasses.replace(self._features, ownership="idmap")
+        return True
 
-    def _wake(self, instance: Object, report: Report) -> None:
-        if instance["status"] == "Running":
+    def _ensure_running(self, container: FoundContainer, report: Report) -> None:
+        if container.state == "running":
             return
         report(LaunchProgress(f"Starting {self.name}"))
         self._client.start(self.name)
         # Setup's first download would otherwise race with DHCP.
-        has_network = any(d["type"] == "nic" for d in instance["expanded_devices"].values())
+        devices = container.details["expanded_devices"].values()
+        has_network = any(d["type"] == "nic" for d in devices)
         deadline = time.monotonic() + _ADDRESS_WAIT_S
         while has_network and time.monotonic() < deadline and not self._has_address():
             report(LaunchProgress(f"Waiting for {self.name} to get an address"))
@@ -198,22 +147,19 @@ class LxdRuntime(ContainerRuntime):
         )
 
     def _exec(self, name: str, argv: Sequence[str], mode: str = "non-interactive") -> list[str]:
-        return [self._client.program, "exec", f"--mode={mode}", "--cwd=/", name, "--", *argv]
+        return self._client.argv("exec", f"--mode={mode}", "--cwd=/", name, "--", *argv)
 
     def _start(self, argv: Sequence[str]) -> Execution:
         return ClientExecution(self._exec(self.name, argv))
 
     def _interact(self, argv: Sequence[str]) -> int:
-        command = self._exec(self.name, argv, "auto")
-        return host.spawn(command, stdin=None, stdout=None, stderr=None).wait()
+        return host.run_on_terminal(self._exec(self.name, argv, "auto"))
 
-    def _destroy(self) -> None:
-        instance = self._client.instance(self.name)
-        if instance and ownership.is_ours(labels_of(instance)):
-            self._client.delete(self.name)
+    def _delete(self, container: FoundContainer, *, to_replace: bool = False) -> None:
+        self._client.delete(self.name)
 
     def snapshot(self, image: str, prepared: Sequence[str]) -> None:
-        """By way of a copy, since publishing stops an instance and keeps all its files."""
+        """A copy is published, because publishing stops an instance and includes runs' files."""
         client, failure = self._client, f"Cannot save {self.name} as {image}"
         if any(alias["name"] == image for alias in client.items("image", "alias", "list")):
             raise UsageError(f"An image named {image} exists.", "Choose another name.")
@@ -223,7 +169,7 @@ class LxdRuntime(ContainerRuntime):
         try:
             lease.share()
             client.call(failure, "copy", "--instance-only", *settings, self.name, copy, slow=True)
-            # A copy of the user's own would start their services a second time.
+            # This starts the copy. For the user's own container, their services would run twice.
             if self._is_ours:
                 self._remove_runs_from(copy, failure)
             properties = [f"{ownership.PREPARED_LABEL}={' '.join(prepared)}"] if prepared else []
@@ -235,7 +181,7 @@ class LxdRuntime(ContainerRuntime):
 
     def _remove_runs_from(self, copy: str, failure: str) -> None:
         client = self._client
-        # They lie beside the mounted cache, which must not go with them.
+        # The cache is mounted beside the runs' folders. Detach it, or it would be deleted too.
         for name, device in client.existing(copy)["devices"].items():
             if device["type"] == "disk" and device["path"].startswith(f"{layout.BASE}/"):
                 client.call(failure, "config", "device", "remove", copy, name)
@@ -243,37 +189,40 @@ class LxdRuntime(ContainerRuntime):
         host.run(self._exec(copy, ["rm", "-rf", layout.BASE]), timeout_s=None).require(failure)
         client.call(failure, "stop", "--force", copy)
 
-    def state(self) -> str:
-        try:
-            instance = self._client.instance(self.name)
-        except StokerError:
-            return "daemon unreachable"
-        return str(instance["status"]).lower() if instance else "gone"
+    def engine_address(self) -> object:
+        return self.settings.lxd.client
 
-    def equivalent(self) -> str:
+    def leftovers(self) -> Iterator[Leftover]:
+        for instance in self._client.items("list"):
+            labels, name = labels_of(instance), instance["name"]
+            # `lxc copy` keeps the labels, and such a copy belongs to the user.
+            if ownership.is_ours(labels) and ownership.is_container_name(name):
+                source = labels.get(ownership.SOURCE_LABEL, "")
+                yield Leftover("container", name, source, partial(self._client.delete, name))
+
+    def _list_command(self) -> str:
+        return f"{self._client.program} list"
+
+    def _equivalent(self) -> str:
         program = self._client.program
         if not self._is_ours:
             return shlex.join([program, "exec", self.name, "--", "sh"])
-        gpus = self.plan.gpus
-        wanted = self._launched
-        if wanted is None:
-            try:
-                wanted = self._specify(container.resolve_gpus(gpus), Traits())
-            except StokerError:
-                wanted = self._specify("all", Traits())
-        name = self.name or self._name_for(gpus)
-        create = shlex.join([program, *self._init_arguments(name)])
-        return mask(f"{create} <<'EOF'\n{as_yaml(wanted)}\nEOF\n{program} start {name}")
+        try:
+            wanted = self._instance(self.gpus, self._features)
+        except StokerError:
+            # A dry run may name GPUs that only another machine has.
+            wanted = self._instance("all", self._features)
+        create = shlex.join([program, *self._init_arguments()])
+        return f"{create} <<'EOF'\n{as_yaml(wanted)}\nEOF\n{program} start {self._expected_name()}"
 
     def equivalent_exec(self, *, as_root: bool) -> str:
         user = [] if as_root else [f"--user={os.getuid()}", f"--group={os.getgid()}"]
-        name = self.name or self._name_for(self.plan.gpus)
-        return shlex.join([self._client.program, "exec", *user, name, "--"])
+        return shlex.join(self._client.argv("exec", *user, self._expected_name(), "--"))
 
 
-def _disks(instance: Object) -> list[Mount]:
+def _disks(devices: Object) -> list[Mount]:
     return [
         Mount(device["source"], device["path"], device.get("readonly") == "true")
-        for device in instance["expanded_devices"].values()
+        for device in devices.values()
         if device["type"] == "disk" and device.get("source", "").startswith("/")
     ]

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +13,21 @@ import tomli
 from msgspec import Struct
 
 from tui.base.errors import StokerError
-from tui.checks.definition import Probe, Subject
+from tui.checks.definition import CheckContext, HostFact
 from tui.checks.facts import Disk
-from tui.config.settings import Settings
 from tui.inside.linux.files import read_text
 from tui.inside.probes import machine
 from tui.inside.probes.place import Place
+from tui.runtimes import ownership
 from tui.runtimes.docker import engine
 from tui.runtimes.docker.engine import Endpoint, Traits
+from tui.runtimes.docker.specification import gpu_options
 
 if TYPE_CHECKING:
     from docker import DockerClient
 
-ANSWER_S = 5
-TRIAL_S = 30
+ANSWER_TIMEOUT_S = 5
+TRIAL_TIMEOUT_S = 20
 HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _TRIAL_LABEL = "stoker.trial"
@@ -77,11 +79,11 @@ class GpuTrial(Struct, frozen=True, kw_only=True):
     output: str = ""
 
 
-def is_remote(settings: Settings) -> bool:
-    try:
-        return engine.find_endpoint(settings).remote
-    except StokerError:
-        return False
+@contextlib.contextmanager
+def _connected(endpoint: Endpoint, failure: str) -> Iterator["DockerClient"]:
+    client = engine.open_client(endpoint, ANSWER_TIMEOUT_S)
+    with contextlib.closing(client), engine.explained(endpoint, failure):
+        yield client
 
 
 def _has_image(client: "DockerClient", image: str) -> bool:
@@ -99,9 +101,9 @@ def _stores(info: dict[str, Any]) -> tuple[Disk, ...]:
     return tuple(Disk(**machine.disk(Place("/"), folder)) for folder in folders)
 
 
-def _read_engine(subject: Subject) -> Engine:
+def _read_engine(context: CheckContext) -> Engine:
     try:
-        endpoint = engine.find_endpoint(subject.settings)
+        endpoint = engine.find_endpoint(context.settings)
     except StokerError as error:
         return Engine(endpoint=Endpoint(""), error=error.cause, advice=error.next_step)
     system = Endpoint(engine.DEFAULT_ADDRESS).socket_path or ""
@@ -118,10 +120,9 @@ def _read_engine(subject: Subject) -> Engine:
         absent = f"Cannot connect to the Docker daemon at {endpoint.address}: there is no socket"
         return Engine(error=absent, installed=_is_installed(), **common)
     try:
-        client = engine.open_client(endpoint, ANSWER_S)
-        with contextlib.closing(client), engine.explained(endpoint, "Docker gave an error"):
+        with _connected(endpoint, "Docker gave an error") as client:
             info, version = client.api.info(), client.api.version()
-            has_image = not subject.plan.image or _has_image(client, subject.plan.image)
+            has_image = not context.plan.image or _has_image(client, context.plan.image)
     except StokerError as error:
         denied = "permission denied" in error.cause.lower()
         advice = "" if path else error.next_step
@@ -166,7 +167,7 @@ def read_gpu_support(endpoint: Endpoint, root: Path = Path("/")) -> GpuSupport:
     """`root` is where `/` is. A daemon whose socket is the user's own reads the user's config."""
     sock = Path(endpoint.socket_path or "/nonexistent")
     own = [Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
-    if not (sock.exists() and sock.stat().st_uid == os.getuid() != 0):
+    if os.getuid() == 0 or not sock.exists() or sock.stat().st_uid != os.getuid():
         own = []
     configs = [*own, root / "etc"]
     folders = [root / "usr/bin", root / "usr/local/bin", root / "usr/local/nvidia/toolkit"]
@@ -188,27 +189,24 @@ def read_gpu_support(endpoint: Endpoint, root: Path = Path("/")) -> GpuSupport:
     )
 
 
-def _gpu_support(subject: Subject) -> GpuSupport:
+def _gpu_support(context: CheckContext) -> GpuSupport:
     try:
-        return read_gpu_support(engine.find_endpoint(subject.settings))
+        return read_gpu_support(engine.find_endpoint(context.settings))
     except StokerError:
         return GpuSupport()
 
 
-def _list_gpus(client: "DockerClient", subject: Subject, image: str) -> GpuTrial:
+def _list_gpus(client: "DockerClient", context: CheckContext, image: str) -> GpuTrial:
     from docker.errors import APIError
     from docker.types import LogConfig
-
-    from tui.runtimes import ownership
-    from tui.runtimes.docker.specification import gpu_options
 
     traits = engine.traits_of(client.api.info(), client.api.version())
     if traits.podman:
         return GpuTrial(
             skipped="Podman's Docker API drops GPU requests, so the launch is the trial"
         )
-    mode = subject.settings.docker.gpu_mode
-    gpus = "all" if subject.plan.gpus in ("free", "none") else subject.plan.gpus
+    mode = context.settings.docker.gpu_mode
+    gpus = "all" if context.plan.gpus in ("free", "none") else context.plan.gpus
     options = gpu_options(gpus, traits.gpu_mode if mode == "auto" else mode)
     container = None
     try:
@@ -222,7 +220,7 @@ def _list_gpus(client: "DockerClient", subject: Subject, image: str) -> GpuTrial
             **options,
         )
         container.start()
-        exit_code = container.wait(timeout=TRIAL_S - 2 * ANSWER_S)["StatusCode"]
+        exit_code = container.wait(timeout=TRIAL_TIMEOUT_S)["StatusCode"]
         return GpuTrial(
             exit_code=exit_code, output=container.logs(tail=50).decode(errors="replace")
         )
@@ -234,35 +232,35 @@ def _list_gpus(client: "DockerClient", subject: Subject, image: str) -> GpuTrial
                 container.remove(force=True, v=True)
 
 
-def _try_gpus(subject: Subject) -> GpuTrial:
-    image = subject.plan.image
-    if subject.settings.container:
+def _try_gpus(context: CheckContext) -> GpuTrial:
+    image = context.plan.image
+    if context.settings.container:
         return GpuTrial(skipped="Your container keeps the GPUs that it was made with")
-    if not subject.uses_gpus or not image:
+    if not context.uses_gpus or not image:
         return GpuTrial(skipped="Give `--image NAME --gpus all` for a trial")
     try:
-        endpoint = engine.find_endpoint(subject.settings)
-        client = engine.open_client(endpoint, ANSWER_S)
+        endpoint = engine.find_endpoint(context.settings)
+        client = engine.open_client(endpoint, ANSWER_TIMEOUT_S)
     except StokerError:
         return GpuTrial(skipped="There is no engine to ask")
-    with contextlib.closing(client), engine.explained(endpoint, "The trial broke off"):
+    with contextlib.closing(client), engine.explained(endpoint, "The trial was interrupted"):
         if not _has_image(client, image):
             return GpuTrial(skipped=f"{image} has not been pulled yet, so the launch is the trial")
         # Waking GPUs that are not in persistence mode takes seconds.
-        client.api.timeout = TRIAL_S - 2 * ANSWER_S
-        return _list_gpus(client, subject, image)
+        client.api.timeout = TRIAL_TIMEOUT_S
+        return _list_gpus(client, context, image)
 
 
-def _remove_trial(subject: Subject) -> None:
-    """nvidia-smi never ends on a stuck driver."""
-    with contextlib.suppress(StokerError, OSError):
-        endpoint = engine.find_endpoint(subject.settings)
-        with contextlib.closing(engine.open_client(endpoint, ANSWER_S)) as client:
+def _remove_trial(context: CheckContext) -> None:
+    """The container is still running if nvidia-smi hangs on a stuck driver."""
+    with contextlib.suppress(StokerError):
+        endpoint = engine.find_endpoint(context.settings)
+        with _connected(endpoint, "Cannot remove the trial") as client:
             ours = {"label": f"{_TRIAL_LABEL}={_THIS_PROCESS}"}
             for trial in client.api.containers(all=True, filters=ours):
                 client.api.remove_container(trial["Id"], v=True, force=True)
 
 
-ENGINE = Probe(_read_engine, timeout_s=4 * ANSWER_S)
-GPU_SUPPORT = Probe(_gpu_support)
-GPU_TRIAL = Probe(_try_gpus, timeout_s=2 * TRIAL_S, abandon=_remove_trial)
+ENGINE = HostFact(_read_engine, timeout_s=4 * ANSWER_TIMEOUT_S)
+GPU_SUPPORT = HostFact(_gpu_support)
+GPU_TRIAL = HostFact(_try_gpus, timeout_s=3 * TRIAL_TIMEOUT_S, abandon=_remove_trial)
