@@ -52,7 +52,7 @@ class Driver:
         """Press each action's key, once the console offers that action."""
         for name in names:
             await self.until(lambda name=name: name in self.screen.commands(), f"action {name}")
-            await self.press(ACTIONS[name].keys.split()[0])
+            await self.press(ACTIONS[name].keys.split(",")[0])
 
     async def press(self, *keys):
         await self.pilot.press(*keys)

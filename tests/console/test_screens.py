@@ -138,4 +138,5 @@ async def test_ascii(run):
         for key in "123456789?":
             await console.press(key)
             assert console.text().isascii()
-            assert console.text().count("?") <= 2
+            # `?` is also the key for help: in the footer, and in the title and list of its dialog.
+            assert console.text().count("?") <= 3

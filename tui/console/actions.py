@@ -9,7 +9,7 @@ Commands = dict[str, Callable[[], object]]
 
 class Action(NamedTuple):
     name: str
-    # Textual's names for the keys, separated by spaces.
+    # Textual's names for the keys, separated by commas.
     keys: str
     label: str
     description: str
@@ -18,7 +18,7 @@ class Action(NamedTuple):
 
     @property
     def shown_keys(self) -> list[str]:
-        return [_SHOWN.get(key, key) for key in self.keys.split()]
+        return [_SHOWN.get(key, key) for key in self.keys.split(",")]
 
     @property
     def key(self) -> str:
@@ -43,7 +43,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("recheck", "c", "check again", "Run the checklist again", 3),
         Action("pause", "p", "pause", "Pause the build; it keeps its RAM", 1),
         Action("resume", "p", "resume", "Resume after a pause or a drain", 1),
-        Action("more_jobs", "plus equals_sign", "jobs", "Allow one more job", 2),
+        Action("more_jobs", "plus,equals_sign", "jobs", "Allow one more job", 2),
         Action("fewer_jobs", "minus", "jobs", "Allow one job fewer", 2),
         Action("set_jobs", "J", "job limit", "Type a job limit, or auto"),
         Action("drain", "d", "drain", "Give RAM back: let jobs finish, start none", 4),
@@ -82,14 +82,14 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("zoom", "z", "zoom", "Show the pane on the whole screen, or go back", 3),
     ),
     "Moving": (
-        Action("up", "up k", "up", "Up a row"),
-        Action("down", "down j", "down", "Down a row"),
-        Action("left", "left h", "left", "Scroll left, or take a field's previous choice"),
-        Action("right", "right l", "right", "Scroll right, or take a field's next choice"),
+        Action("up", "up,k", "up", "Up a row"),
+        Action("down", "down,j", "down", "Down a row"),
+        Action("left", "left,h", "left", "Scroll left, or take a field's previous choice"),
+        Action("right", "right,l", "right", "Scroll right, or take a field's next choice"),
         Action("page_up", "pageup", "page up", "Up a page"),
-        Action("page_down", "pagedown space", "page down", "Down a page"),
-        Action("first", "home g", "top", "To the top"),
-        Action("last", "end G", "bottom", "To the bottom"),
+        Action("page_down", "pagedown,space", "page down", "Down a page"),
+        Action("first", "home,g", "top", "To the top"),
+        Action("last", "end,G", "bottom", "To the bottom"),
         Action("choose", "enter", "open", "Edit a field, or open a finding, GPU or run"),
         Action("back", "escape", "back", "Leave a search, selection, filter or zoom"),
     ),
@@ -97,9 +97,9 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("copy", "y", "copy", "Copy the selected lines, fix or command", 5),
         Action("pick_run", "R", "runs", "Open another of your runs", 8),
         Action("theme", "t", "theme", "Dark, light, or the terminal's own colours"),
-        Action("palette", "colon ctrl+p", "commands", "Find any action by name", 9),
-        Action("help", "question_mark f1", "help", "List the keys", 0),
-        Action("leave", "q ctrl+c", "leave", "Leave the console; the build continues", 0),
+        Action("palette", "colon,ctrl+p", "commands", "Find any action by name", 9),
+        Action("help", "question_mark,f1", "help", "List the keys", 0),
+        Action("leave", "q,ctrl+c", "leave", "Leave the console; the build continues", 0),
     ),
 }
 

@@ -9,12 +9,7 @@ from tui.console.panes.launch import LABEL_WIDTH, choice_rows, equivalent_rows
 from tui.console.view_state import ViewState
 from tui.console.widgets.dialogs import Prompt
 from tui.console.widgets.hints import copy_hint, key_hint
-from tui.console.widgets.line import (
-    Line,
-    heading,
-    joined,
-    paragraph,
-)
+from tui.console.widgets.line import Line, heading, joined, paragraph
 from tui.console.widgets.pane import ListPane, Pane
 from tui.console.widgets.theme import mark
 

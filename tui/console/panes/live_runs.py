@@ -6,9 +6,7 @@ from tui.base.text import format_duration, format_size
 from tui.console.view_state import ViewState
 from tui.console.widgets import charts
 from tui.console.widgets.hints import key_hint
-from tui.console.widgets.line import (
-    Line,
-)
+from tui.console.widgets.line import Line
 from tui.console.widgets.pane import ListPane
 from tui.console.widgets.theme import mark, state_style
 from tui.runs.public import PublicRun

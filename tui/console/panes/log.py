@@ -16,10 +16,7 @@ from tui.console.log.window import LogRow, LogWindow
 from tui.console.view_state import ViewState
 from tui.console.widgets.dialogs import Prompt, notify
 from tui.console.widgets.hints import action_hints
-from tui.console.widgets.line import (
-    Line,
-    joined,
-)
+from tui.console.widgets.line import Line, joined
 from tui.console.widgets.pane import Pane
 
 MAX_COPIED_BYTES = 8 << 20

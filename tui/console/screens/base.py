@@ -46,7 +46,7 @@ class AppServices(Protocol):
 class ConsoleScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(action.keys.replace(" ", ","), f"perform('{action.name}')", priority=True)
+        Binding(action.keys, f"perform('{action.name}')", priority=True)
         for action in ACTIONS.values()
     ]
     header_height = 1
@@ -165,21 +165,12 @@ class ConsoleScreen(Screen[None], inherit_bindings=False):
             self.show("log")
 
     def commands(self) -> Commands:
-        pane = self.active
         commands: Commands = {
             **{f"show_{pane_id}": partial(self.show, pane_id) for pane_id in self.panes},
             "next_pane": partial(self._cycle, 1),
             "previous_pane": partial(self._cycle, -1),
             "zoom": self._toggle_zoom,
-            "up": partial(pane.move, -1),
-            "down": partial(pane.move, 1),
-            "left": partial(pane.move_sideways, -1),
-            "right": partial(pane.move_sideways, 1),
-            "page_up": lambda: pane.move(-pane.page_rows),
-            "page_down": lambda: pane.move(pane.page_rows),
-            "first": partial(pane.move_to_end, last=False),
-            "last": partial(pane.move_to_end, last=True),
-            "choose": pane.choose,
+            **self.active.movement_commands(),
             "back": self._back,
             "copy": self._copy,
             "pick_run": self._open_run_picker,

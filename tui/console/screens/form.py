@@ -22,9 +22,7 @@ from tui.console.screens.health import Health
 from tui.console.screens.machine import MachineScreen
 from tui.console.view_state import ViewState
 from tui.console.widgets.dialogs import notify_error
-from tui.console.widgets.line import (
-    Line,
-)
+from tui.console.widgets.line import Line
 from tui.console.widgets.pane import Pane
 from tui.console.widgets.safe_text import reload_secrets
 from tui.model.check import Check

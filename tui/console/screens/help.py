@@ -1,45 +1,64 @@
-"""The list of keys."""
+"""The list of keys.
+
+It is a `Pane` because it may stay open over a busy build, and each change under a dialog repaints
+the dialog too. With `VerticalScroll` and `Static`, that sent a fifth more bytes.
+"""
 
 from typing import ClassVar
 
-from rich.console import Group
-from rich.rule import Rule
-from rich.table import Table
-from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
-from textual.widgets import Static
 
-from tui.console.actions import GROUPS
-from tui.console.widgets.dialogs import ListDialog, framed
-from tui.console.widgets.theme import role_style
+from tui.console.actions import ACTIONS, GROUPS, Action
+from tui.console.view_state import ViewState
+from tui.console.widgets.dialogs import ListDialog
+from tui.console.widgets.hints import key_hint
+from tui.console.widgets.line import Line, heading, paragraph, side_by_side
+from tui.console.widgets.pane import Pane
 
 _LEFT_GROUPS = ["Build", "Log", "Console"]
+_SCROLLING = [action for action in GROUPS["Moving"] if action.name != "back"]
+
+
+class HelpPane(Pane):
+    label = "Keys"
+
+    @property
+    def show_action(self) -> Action:
+        return ACTIONS["help"]
+
+    def hint(self) -> Line:
+        return key_hint("esc", "close")
+
+    def body(self, width: int, height: int) -> list[Line]:
+        if width < 110:
+            return _groups(list(GROUPS), width)
+        half = (width - 3) // 2
+        right_groups = [name for name in GROUPS if name not in _LEFT_GROUPS]
+        return side_by_side(_groups(_LEFT_GROUPS, half), _groups(right_groups, half), half)
+
+
+def _groups(names: list[str], width: int) -> list[Line]:
+    rows = []
+    for name in names:
+        rows += [Line(), heading(name, width)]
+        for action in GROUPS[name]:
+            key = Line().left(action.key, 10, "accent bold")
+            rows += paragraph(action.description, width, lead=key)
+    return rows[1:]
 
 
 class HelpDialog(ListDialog):
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,question_mark", "close"),
-        Binding("k", "focused.scroll_up"),
-        Binding("j", "focused.scroll_down"),
-        Binding("space", "focused.page_down"),
-        Binding("g", "focused.scroll_home"),
-        Binding("G", "focused.scroll_end"),
+        *(Binding(action.keys, f"move('{action.name}')") for action in _SCROLLING),
     ]
 
     def compose(self) -> ComposeResult:
-        right_groups = [name for name in GROUPS if name not in _LEFT_GROUPS]
-        with framed(VerticalScroll(), "Keys", "esc close"):
-            for names in (_LEFT_GROUPS, right_groups):
-                yield Static(Group(*map(self._group, names)))
+        self._pane = HelpPane(ViewState())
+        self._pane.active = True
+        yield self._pane
 
-    def _group(self, name: str) -> Group:
-        theme = self.app.theme
-        table = Table.grid()
-        table.add_column(width=10, style=role_style(theme, "accent bold"))
-        for action in GROUPS[name]:
-            table.add_row(Text(action.key), Text(action.description))
-        title = Text(name, role_style(theme, "muted bold"))
-        return Group(Rule(title, style=role_style(theme, "faint"), align="left"), table, "")
+    def action_move(self, name: str) -> None:
+        self._pane.movement_commands()[name]()
+        self._pane.redraw()

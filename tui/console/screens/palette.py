@@ -15,9 +15,7 @@ from textual.widgets.option_list import Option
 
 from tui.console.actions import ACTIONS, Action
 from tui.console.widgets.dialogs import ListDialog, framed, text_input
-from tui.console.widgets.line import (
-    Line,
-)
+from tui.console.widgets.line import Line
 from tui.console.widgets.theme import as_rich_text
 
 

@@ -25,9 +25,7 @@ from tui.console.screens.machine import MachineScreen
 from tui.console.screens.run_controls import RunControls
 from tui.console.view_state import ViewState
 from tui.console.widgets.dialogs import notify_error
-from tui.console.widgets.line import (
-    Line,
-)
+from tui.console.widgets.line import Line
 from tui.console.widgets.pane import Pane
 from tui.runs.folder import RunFolder
 from tui.runs.request import unseal

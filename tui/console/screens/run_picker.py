@@ -12,11 +12,7 @@ from textual.widgets.option_list import Option
 from tui.base.errors import StokerError
 from tui.base.text import format_duration
 from tui.console.widgets.dialogs import ListDialog, framed
-from tui.console.widgets.line import (
-    Line,
-    elide,
-    short_path,
-)
+from tui.console.widgets.line import Line, elide, short_path
 from tui.console.widgets.theme import as_rich_text, mark, state_style
 from tui.runs.catalog import list_runs
 from tui.runs.folder import RunFolder

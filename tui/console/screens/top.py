@@ -10,10 +10,7 @@ from tui.console.screens.header import title_row
 from tui.console.screens.machine import MachineScreen
 from tui.console.view_state import ViewState
 from tui.console.widgets.dialogs import notify
-from tui.console.widgets.line import (
-    Line,
-    joined,
-)
+from tui.console.widgets.line import Line, joined
 from tui.runs.catalog import list_runs
 from tui.runs.public import PublicRun, list_public
 

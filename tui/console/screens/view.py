@@ -16,12 +16,7 @@ from tui.console.screens import layout
 from tui.console.screens.base import ConsoleScreen
 from tui.console.screens.header import title_row
 from tui.console.view_state import ViewState
-from tui.console.widgets.line import (
-    Line,
-    elide,
-    joined,
-    short_path,
-)
+from tui.console.widgets.line import Line, elide, joined, short_path
 
 _IDLE_S = 0.5
 

@@ -1,6 +1,7 @@
 """The bars around the panes: the header, the row of tabs, and the footer with the keys."""
 
 from collections.abc import Callable, Collection
+from functools import cache
 
 from textual import events
 
@@ -42,6 +43,7 @@ class _ButtonBar(Canvas):
                 self.post_message(self.ActionChosen(name))
 
 
+@cache
 def _footer_label(action: Action) -> Line:
     # `+` shares the word "jobs" with the `-` that follows it.
     if action.name == "more_jobs":

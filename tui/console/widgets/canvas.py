@@ -2,8 +2,8 @@
 
 Textual's `Static`, `OptionList` and `DataTable` send the whole widget again when one cell changes.
 For tables like the console's, that is about 25 times the bytes and 6 to 20 times the CPU of a frame
-(`scripts/bench/console.py widgets`). So whatever is redrawn on a timer is a `Canvas`. The dialogs
-change only when a key is pressed, and use Textual's widgets.
+(`scripts/bench/console.py widgets`). So whatever is redrawn on a timer is a `Canvas`. Prompts,
+the palette and the run picker change only when a key is pressed, and use Textual's widgets.
 """
 
 from functools import lru_cache

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from tui.console.widgets.safe_text import safe_row, safe_text, single_row
+from tui.console.widgets.safe_text import safe_paragraph, safe_row, single_row
 
 # Names from `theme.ROLES` joined by spaces, or the colours that a log asks for.
 SpanStyle = str | Style
@@ -178,7 +178,7 @@ def paragraph(text: str, width: int, style: SpanStyle = "", lead: Line | None = 
     """Wrapped text. `lead` starts the first row, and the other rows are indented to match."""
     lead = lead or Line()
     indent = Line(" " * lead.width)
-    rows = _wrap(safe_text(text), max(2, width - lead.width)) if text else []
+    rows = _wrap(safe_paragraph(text), max(2, width - lead.width)) if text else []
     return [Line().extend(indent if n else lead).add_safe(row, style) for n, row in enumerate(rows)]
 
 

@@ -1,11 +1,12 @@
 """The base classes of the panes: a frame around rows that scroll, and a list with a cursor."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
 from textual import events
 
-from tui.console.actions import ACTIONS
+from tui.console.actions import ACTIONS, Action, Commands
 from tui.console.view_state import ViewState
 from tui.console.widgets.canvas import Canvas
 from tui.console.widgets.line import Line
@@ -29,13 +30,16 @@ class Pane(Canvas):
     def __init__(self, view: ViewState) -> None:
         super().__init__()
         self.view = view
-        self.show_action = ACTIONS[f"show_{self.pane_id}"]
         self.active = False
         # The panes that take turns in the same place, including this one.
         self.tabs: list[Pane] = [self]
         self._top = 0
         # Where the scroll bar's thumb starts and how long it is, as fractions.
         self._scroll_thumb = (0.0, 1.0)
+
+    @property
+    def show_action(self) -> Action:
+        return ACTIONS[f"show_{self.pane_id}"]
 
     def body(self, width: int, height: int) -> list[Line]:
         """All the rows. `height` says how many would show without scrolling."""
@@ -63,6 +67,19 @@ class Pane(Canvas):
     @property
     def page_rows(self) -> int:
         return max(1, self.size.height - 2)
+
+    def movement_commands(self) -> Commands:
+        return {
+            "up": partial(self.move, -1),
+            "down": partial(self.move, 1),
+            "left": partial(self.move_sideways, -1),
+            "right": partial(self.move_sideways, 1),
+            "page_up": lambda: self.move(-self.page_rows),
+            "page_down": lambda: self.move(self.page_rows),
+            "first": partial(self.move_to_end, last=False),
+            "last": partial(self.move_to_end, last=True),
+            "choose": self.choose,
+        }
 
     def move(self, rows: int) -> None:
         """For the arrow and page keys."""

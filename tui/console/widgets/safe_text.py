@@ -19,6 +19,7 @@ _masker = cache(secrets.masker)
 def reload_secrets() -> None:
     """Call this after settings are loaded or changed, since they may have registered a secret."""
     _masker.cache_clear()
+    safe_paragraph.cache_clear()
     safe_row.cache_clear()
 
 
@@ -26,9 +27,12 @@ def safe_text(text: str) -> str:
     return _masker().text(strip_controls(text))
 
 
+# Most strings are the same in each frame, so the two forms that panes use are cached.
+safe_paragraph = lru_cache(256)(safe_text)
+
+
 @lru_cache(4096)
 def safe_row(text: str) -> str:
-    """`safe_text` on a single row. Most strings are the same in each frame, so it is cached."""
     return single_row(safe_text(text))
 
 
