@@ -1,7 +1,7 @@
 """A widget that draws whole rows and sends the terminal only the rows that changed.
 
 Textual's `Static`, `OptionList` and `DataTable` send the whole widget again when one cell changes.
-For tables like the console's, that is about 25 times the bytes and 6 to 20 times the CPU of a frame
+For tables like the console's, that is about 25 times the bytes and 5 to 20 times the CPU of a frame
 (`scripts/bench/console.py widgets`). So whatever is redrawn on a timer is a `Canvas`. Prompts,
 the palette and the run picker change only when a key is pressed, and use Textual's widgets.
 """
