@@ -33,7 +33,7 @@ def test_a_folder_with_no_recipe_gets_a_survey_in_which_nothing_fails(checkout):
 def test_a_failure_exits_1_with_its_reason_and_fix_until_it_is_skipped(no_make):
     said = stoker("check", expect=1, **no_make).stdout
     assert "make is not on PATH" in said
-    assert "Why: A missing or unfit tool" in said
+    assert "Why: A missing or unsuitable tool" in said
     assert "\x1b" not in said
     rows = check_json("--skip-check", "tool-make", expect=0, **no_make)
     assert rows["tool-make"]["status"] == "skip"

@@ -22,7 +22,6 @@ from tui.model.plan import Plan
 from tui.runs.state import RunState
 from tui.runtimes import remote_telemetry
 from tui.runtimes.local import LocalRuntime
-from tui.telemetry import monitor
 from tui.telemetry.containers import container_of
 
 
@@ -79,7 +78,7 @@ def test_a_pod_with_no_gpu_and_one_that_is_gone(programs):
 
 
 def test_a_monitor_waits_for_the_pod_and_never_shows_this_machine_instead(programs, monkeypatch):
-    monkeypatch.setattr(monitor, "_SHORTEST_REMOTE_INTERVAL_S", 0.05)
+    monkeypatch.setattr("tui.console.run_monitor._SHORTEST_REMOTE_INTERVAL_S", 0.05)
     nvml_smi.install(programs)
     launched = []
 

@@ -12,6 +12,7 @@ from tui.base import paths
 from tui.base.secrets import MASK, mask, masker, register, typed_secrets
 from tui.base.text import strip_controls
 from tui.config.settings import Settings
+from tui.model.placement import Placement
 from tui.model.plan import Plan, Step
 from tui.recipes.template import quote
 from tui.runtimes import layout
@@ -24,12 +25,15 @@ _WILDCARD = re.compile(r"(\[[^]]\]|\[!?[\w-]+\]|[*?])")
 def render(settings: Settings, plan: Plan) -> str:
     _register_secrets(settings, plan)
     runtime = runtimes.create(settings, plan, _RUN_ID)
-    variables = {**runtime.environment(), **settings.env, **_folders(runtime)}
+    variables = {**runtime.environment(), **settings.env}
+    folders = _placement(runtime).variables()
     if runtime.traits.has_container:
+        variables |= folders
         commands = [_launch(runtime), *_in_container(runtime, variables)]
     else:
-        variables = {name: v for name, v in variables.items() if os.environ.get(name) != v}
-        variables["STOKER_PYTHON"] = sys.executable
+        variables = {
+            name: v for name, v in variables.items() if os.environ.get(name) != v
+        } | folders
         body = [_prologue(settings, variables), *_steps(settings, plan, plan.steps)]
         commands = [_feed("", body)]
     text = mask("\n\n".join(filter(None, [_choices(runtime), *commands, _smoke(plan, variables)])))
@@ -46,7 +50,7 @@ def _register_secrets(settings: Settings, plan: Plan) -> None:
 
 
 def _in_container(runtime: Runtime, variables: Mapping[str, str]) -> list[str]:
-    """One script for each run of steps that have the same user."""
+    """Steps in a row that run as the same user share one script."""
     settings, plan = runtime.settings, runtime.plan
     scripts = [(runtime.equivalent_exec(as_root=True), [_make_own_folders(variables)])]
     for as_root, steps in groupby(plan.steps, key=lambda step: step.as_root):
@@ -69,15 +73,17 @@ def _choices(runtime: Runtime) -> str:
     return "\n".join(lines)
 
 
-def _folders(runtime: Runtime) -> dict[str, str]:
-    plan = runtime.plan
-    if not runtime.traits.has_container:
-        source, cache = plan.source, str(paths.cache_home() / "local")
-        work = f"{cache}/{_RUN_ID}/{paths.tree_key(source)}"
-    else:
-        source, cache = layout.source_target(plan.source), layout.cache_target()
-        work = layout.work_folder(_RUN_ID)
-    return {"STOKER_SOURCE": source, "STOKER_WORK": work, "STOKER_CACHE": cache}
+def _placement(runtime: Runtime) -> Placement:
+    """Where the pasted commands work. There is no run folder, so on the host they use the cache."""
+    source = runtime.plan.source
+    if runtime.traits.has_container:
+        work, cache = layout.work_folder(_RUN_ID), layout.cache_target()
+        return Placement(
+            source=layout.source_target(source), work=work, cache=cache, python="python3"
+        )
+    cache = str(paths.cache_home() / "local")
+    work = f"{cache}/{_RUN_ID}/{paths.tree_key(source)}"
+    return Placement(source=source, work=work, cache=cache, python=sys.executable)
 
 
 def _launch(runtime: Runtime) -> str:
@@ -134,7 +140,8 @@ def _wheel(settings: Settings, plan: Plan) -> str | None:
         plan.wheel if plan.wheel.startswith(("/", "$STOKER_")) else f"$STOKER_SOURCE/{plan.wheel}"
     )
     parts = enumerate(_WILDCARD.split(pattern))
-    word = "".join(part if index % 2 else quote(part) for index, part in parts if part)
+    # Splitting puts the wildcards at the odd places. They stay unquoted.
+    word = "".join(part if index % 2 == 1 else quote(part) for index, part in parts if part)
     return f"$(ls -t {word} | head -n 1)"
 
 

@@ -148,7 +148,7 @@ class Runtime(ABC):
         return ""
 
     def reclaim(self) -> None:  # noqa: B027
-        """Give the user what root has left in the source. Call it after any step run as root."""
+        """Make the user the owner of the files that root made. Call it after a step run as root."""
 
     def finish(self, succeeded: bool) -> None:  # noqa: B027
         """Release what the run held, such as a lease or a pod. Never raises."""

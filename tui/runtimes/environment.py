@@ -1,4 +1,4 @@
-"""What a container takes over from the user's account: proxies, the pip mirror and git's trust."""
+"""What a container inherits from the user's account: proxies, the pip mirror and git's trust."""
 
 import configparser
 import ipaddress
@@ -91,7 +91,7 @@ def pip_variables(index: str | None, *, shares_loopback: bool) -> dict[str, str]
 
 
 def pip_certificates() -> bytes | None:
-    """The authorities that the user's pip trusts, which a company's mirror needs."""
+    """The certificates that the user's pip trusts. A company's mirror often needs them."""
     path = pip_configuration().get("cert")
     try:
         return Path(path).expanduser().read_bytes() if path else None

@@ -35,7 +35,7 @@ class ExecRuntime(Runtime):
         """Run a command on this terminal."""
 
     @cached_property
-    def _git(self) -> git_settings.Carried:
+    def _git(self) -> git_settings.ContainerGit:
         return git_settings.for_container(self.settings, shares_loopback=self.shares_loopback)
 
     @property

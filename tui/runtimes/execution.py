@@ -38,7 +38,7 @@ Start = Callable[[Sequence[str]], Execution]
 
 
 class ClientExecution:
-    """An exec through a client program, such as `lxc exec` or `kubectl exec`."""
+    """A command on the host, which may be a client such as `lxc exec` or `kubectl exec`."""
 
     def __init__(self, argv: Sequence[str]) -> None:
         self._process = host.spawn(argv, bufsize=0, start_new_session=True)

@@ -120,7 +120,7 @@ def host_variables(settings: Settings) -> dict[str, str]:
 
 
 @dataclass
-class Carried:
+class ContainerGit:
     """What a container needs so that its git behaves as the user's does."""
 
     entries: list[Entry] = field(default_factory=list)
@@ -187,8 +187,8 @@ def container_entries(settings: Settings, *, shares_loopback: bool) -> list[Entr
     return [*users, *_mirror_entries(settings.git_mirrors, ())]
 
 
-def for_container(settings: Settings, *, shares_loopback: bool) -> Carried:
-    carried = Carried()
+def for_container(settings: Settings, *, shares_loopback: bool) -> ContainerGit:
+    carried = ContainerGit()
     mounted = [layout.source_mount(settings.source), *settings.mounts]
     for key, value in container_entries(settings, shares_loopback=shares_loopback):
         if target := _target(key):

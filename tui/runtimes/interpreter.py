@@ -45,7 +45,7 @@ rm -rf "$draft"
 exit $status
 """
 
-# Of no use to the agent, and most of the size.
+# The agent does not need these, and they are most of the size.
 _LEFT_OUT = re.compile(
     r"(site|dist)-packages|__pycache__|tests?|idlelib|ensurepip|lib2to3|pydoc_data|config-3.*"
     r"|_?(tkinter|turtle|curses|sqlite3|dbm|gdbm|test|xx|nis|readline).*|sitecustomize\.py"
@@ -57,7 +57,7 @@ def provide(start: Start, folder: str, env: Mapping[str, str], say: Callable[[st
     if python := _find(start, folder):
         return python
     say("The image has no Python 3.6 or newer: copying one in for the agent")
-    lent = _lend(start, folder)
+    copied = _copy_in(start, folder)
     if python := _find(start, folder):
         return python
     say("Installing Python with the image's package manager")
@@ -68,7 +68,7 @@ def provide(start: Start, folder: str, env: Mapping[str, str], say: Callable[[st
         return python
     raise StokerError(
         "The container has no Python 3.6 or newer. "
-        f"Copying one in failed ({lent.stderr.strip()[-300:] or 'it does not run there'}), "
+        f"Copying one in failed ({copied.stderr.strip()[-300:] or 'it does not run there'}), "
         f"and so did installing one ({installed.stderr.strip()[-300:] or 'it is too old'}).",
         "Use an image that has python3, or add it with a Dockerfile.",
     )
@@ -84,7 +84,7 @@ def _find(start: Start, folder: str) -> str:
     return found.stdout.strip()
 
 
-def _lend(start: Start, folder: str) -> host.Completed:
+def _copy_in(start: Start, folder: str) -> host.Completed:
     bundle = b"".join(archive.stream(lambda tar: _bundle(tar, folder)))
     unpack = start(["sh", "-c", _UNPACK, "sh", folder, str(len(bundle))])
     return communicate(unpack, [bundle], timeout_s=600)

@@ -1,11 +1,8 @@
 """Steps run on this machine, as this user."""
 
-import contextlib
 import os
 import shlex
 import shutil
-import socket
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,37 +15,8 @@ from tui.config.settings import Settings
 from tui.model.placement import LaunchProgress, Placement
 from tui.runtimes import git_settings
 from tui.runtimes.base import Report, Runtime
-from tui.runtimes.execution import Channel
+from tui.runtimes.execution import Channel, ClientExecution
 from tui.telemetry.gpus import resolve_free
-
-
-class ProcessChannel:
-    """The streams of a host command. They are a socket, because closing one ends a blocked read."""
-
-    def __init__(self, argv: Sequence[str]) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._process = host.spawn(
-                argv, stdin=theirs, stdout=theirs, stderr=None, start_new_session=True
-            )
-
-    def write(self, data: bytes) -> None:
-        self._socket.sendall(data)
-
-    def read(self) -> bytes:
-        try:
-            return self._socket.recv(1 << 18)
-        except OSError:
-            return b""
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        try:
-            self._process.wait(1)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
 
 
 class LocalRuntime(Runtime):
@@ -76,7 +44,7 @@ class LocalRuntime(Runtime):
         return host.run(argv, timeout_s=timeout_s, stdin=stdin, env=env, cwd="/")
 
     def connect(self, argv: Sequence[str]) -> Channel:
-        return ProcessChannel(argv)
+        return ClientExecution(argv)
 
     def copy_in(self, source: Path, target: str) -> None:
         _copy(source, Path(target))

@@ -1,4 +1,4 @@
-"""kubectl, which knows every way that a cluster authenticates its users."""
+"""Runs kubectl. It is used instead of a library because it supports every way to log in."""
 
 import json
 import re

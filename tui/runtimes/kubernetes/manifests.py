@@ -29,7 +29,7 @@ def gpu_count(plan: Plan) -> int:
 
 
 def source_path(plan: Plan) -> str:
-    """Container runtimes pass mounts on as `source:target`."""
+    """A path with a colon is replaced, because the node passes mounts on as `source:target`."""
     return "/source" if ":" in plan.source else source_target(plan.source)
 
 
@@ -63,7 +63,7 @@ def pod_spec(settings: Settings, image: str, command: Sequence[str], gpus: int) 
     if gpus:
         spec["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]
     else:
-        # Otherwise a CUDA image sees every GPU of its node, unaccounted for.
+        # Otherwise a CUDA image sees every GPU of its node, without having asked for any.
         container["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
     if cluster.node_selector:
         spec["nodeSelector"] = dict(cluster.node_selector)
