@@ -94,7 +94,7 @@ def test_a_pause_longer_than_the_deadline_is_no_hang(demo, tmp_path):
 def test_ranks_see_no_secret_or_proxy_and_a_stop_leaves_none_of_them(demo):
     secrets = {"MY_TOKEN": "hunter2hunter2", "http_proxy": "http://127.0.0.1:9"}
     run = start_until_rank_is_stuck(demo, **secrets)
-    ranks = [process for process in survivors(run.id) if "rank" in process.cmdline()]
+    ranks = [process for process in survivors(run.id) if "ladder.rank" in process.cmdline()]
     assert ranks
     assert not any(secrets.keys() & rank.environ().keys() for rank in ranks)
 

@@ -18,7 +18,7 @@ from . import adapters, compat
 from .adapters.base import LaunchCommand
 from .processes import Deadline, ask_in_child, kill_descendants
 from .protocol import ALONE, TOGETHER, Record, Spec, emit, read_spec, role_command
-from .rank_group import run_ranks
+from .rank_group import RankGroup
 from .rendezvous import Rendezvous, RendezvousError
 
 _GPU_POLL_S = 2
@@ -94,7 +94,9 @@ def _run_ladder(spec: Spec) -> None:
 def _run_alone(spec: Spec, rungs: Sequence[str]) -> Dict[str, Record]:
     """Run rungs in one process. Returns the record of each, or nothing if any failed."""
     command = LaunchCommand([sys.executable, *role_command("rank")], {})
-    return run_ranks(spec._replace(rungs=rungs), [None], [command])
+    passed = RankGroup(spec._replace(rungs=rungs), [None]).run([command])
+    kill_descendants()
+    return passed
 
 
 def _run_together(spec: Spec) -> None:
@@ -103,7 +105,9 @@ def _run_together(spec: Spec) -> None:
             spec = rendezvous.join()
             ranks = list(range(spec.node * spec.ranks, (spec.node + 1) * spec.ranks))
             emit("launch", ranks=ranks)
-            rendezvous.leave(bool(run_ranks(spec, ranks, adapters.create(spec).launch())))
+            passed = RankGroup(spec, ranks).run(adapters.create(spec).launch())
+            # The ranks are killed only after this, since other nodes may still need them.
+            rendezvous.leave(bool(passed))
     except RendezvousError as error:
         emit("failure", rung=TOGETHER[0], cause="unreachable", detail=str(error), nodes=error.nodes)
 

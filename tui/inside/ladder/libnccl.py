@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import chain
 from typing import Iterable, Iterator, Optional, Tuple
 
 from ..linux.files import search
@@ -31,6 +30,12 @@ def _preference(path: str) -> Tuple[bool, Tuple[int, ...]]:
     return name == _SONAME, version_numbers(name)
 
 
+def _copies(folders: Iterable[str]) -> Iterator[str]:
+    """`folders` are glob patterns."""
+    for folder in folders:
+        yield from sorted(glob.glob(f"{folder}/{_SONAME}*"), key=_preference, reverse=True)
+
+
 def _places_on_this_machine() -> Iterator[str]:
     for folder in sys.path:
         yield f"{glob.escape(folder)}/{_WHEEL_FOLDER}"
@@ -52,9 +57,7 @@ def read_banner(path: str) -> Optional[Tuple[str, str]]:
 
 
 def _first_that_fits(folders: Iterable[str], cuda_major: str) -> Optional[str]:
-    """`folders` are glob patterns."""
-    copies = (sorted(glob.glob(f"{f}/{_SONAME}*"), key=_preference, reverse=True) for f in folders)
-    for path in chain.from_iterable(copies):
+    for path in _copies(folders):
         banner = read_banner(path)
         load = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", path]
         if not banner:

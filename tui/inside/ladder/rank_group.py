@@ -10,7 +10,7 @@ from typing import Dict, List, Optional, Sequence
 from ..linux import procfs
 from .adapters.base import LaunchCommand
 from .journal import RankJournal, read_lines
-from .processes import Deadline, describe_exit, kill_descendants, sleep, state_of
+from .processes import Deadline, describe_exit, sleep, state_of
 from .protocol import SPEC_VARIABLE, Record, Spec, emit, print_line
 from .rank import STACK_SIGNAL
 
@@ -84,16 +84,16 @@ class _RankState:
 
 
 class RankGroup:
-    """The processes of one launch."""
+    """The processes of one launch. They go on running until the caller kills them."""
 
     def __init__(self, spec: Spec, ranks: Sequence[Optional[int]]) -> None:
         self._spec = spec._replace(folder=tempfile.mkdtemp(dir=spec.folder))
-        self.ranks = [_RankState(RankJournal(self._spec.folder, rank), spec) for rank in ranks]
+        self._ranks = [_RankState(RankJournal(self._spec.folder, rank), spec) for rank in ranks]
         self._launchers: List["subprocess.Popen[bytes]"] = []
         self._launcher_log = os.path.join(self._spec.folder, "launcher.log")
 
-    def run(self, commands: Sequence[LaunchCommand]) -> bool:
-        """Whether every rank passed every rung."""
+    def run(self, commands: Sequence[LaunchCommand]) -> Dict[str, Record]:
+        """The first rank's record of each rung. Empty if any rank failed."""
         with open(self._launcher_log, "ab") as log:
             for command in commands:
                 launcher = subprocess.Popen(
@@ -106,26 +106,26 @@ class RankGroup:
                 )
                 self._launchers.append(launcher)
         if self._watch():
-            return True
-        for rank in self.ranks:
+            return self._ranks[0].passed
+        for rank in self._ranks:
             if rank.failed:
                 rank.show()
-        if any(rank.failed and not rank.pid for rank in self.ranks):
+        if any(rank.failed and not rank.pid for rank in self._ranks):
             for line in read_lines(self._launcher_log):
                 print_line(f"[launcher] {line}")
-        return False
+        return {}
 
     def _watch(self) -> bool:
         deadline, rungs_left = Deadline(self._spec.deadline_s), len(self._spec.rungs)
         while deadline.wait():
             self._poll()
-            if any(rank.failed for rank in self.ranks):
+            if any(rank.failed for rank in self._ranks):
                 sleep(_SETTLE_S)
                 self._poll()
                 return False
-            if all(rank.done for rank in self.ranks):
+            if all(rank.done for rank in self._ranks):
                 return True
-            slowest = max(len(rank.rungs_left) for rank in self.ranks)
+            slowest = max(len(rank.rungs_left) for rank in self._ranks)
             if slowest < rungs_left:
                 deadline, rungs_left = Deadline(self._spec.deadline_s), slowest
         self._report_hang()
@@ -133,16 +133,16 @@ class RankGroup:
 
     def _poll(self) -> None:
         codes = [launcher.poll() for launcher in self._launchers]
-        for rank in self.ranks:
+        for rank in self._ranks:
             rank.poll()
-        for index, rank in enumerate(self.ranks):
+        for index, rank in enumerate(self._ranks):
             # There is a command for each rank, or one for all.
             code = codes[index % len(codes)]
             if code is not None and not rank.pid:
                 rank.fail("not-started", f"its launcher {describe_exit(code)}")
 
     def _report_hang(self) -> None:
-        waiting = [rank for rank in self.ranks if not rank.done]
+        waiting = [rank for rank in self._ranks if not rank.done]
         for rank in waiting:
             stuck = _STATES.get(state_of(rank.pid), "made no progress")
             rank.fail("hung", stuck if rank.pid else "never started")
@@ -153,14 +153,3 @@ class RankGroup:
         paths = [rank.journal.stack_path for rank in waiting if rank.pid]
         Deadline(5).wait_until(lambda: all(map(os.path.getsize, paths)))
         sleep(_SETTLE_S)
-
-
-def run_ranks(
-    spec: Spec, ranks: Sequence[Optional[int]], commands: Sequence[LaunchCommand]
-) -> Dict[str, Record]:
-    """The first rank's record of each rung, or nothing if any rank failed. No process is left."""
-    group = RankGroup(spec, ranks)
-    try:
-        return group.ranks[0].passed if group.run(commands) else {}
-    finally:
-        kill_descendants()
