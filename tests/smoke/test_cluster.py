@@ -15,9 +15,6 @@ from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.rig.kubelet import kubelet, kubernetes_engine  # noqa: F401
 from tests.rig.kubernetes import cluster, control_plane  # noqa: F401
 from tests.smoke.support import FAULTS, smoke
-from tui.inside.ladder import coordinator
-from tui.inside.ladder.protocol import TOGETHER, Spec
-from tui.inside.linux import kill
 
 pytestmark = pytest.mark.heavy
 
@@ -163,14 +160,3 @@ def test_a_refusal_is_explained_and_leaves_nothing(cluster, context, words):  # 
     assert words in done.stderr
     assert "Traceback" not in done.stderr
     assert not cluster.items(KINDS)
-
-
-def test_a_node_keeps_its_ranks_until_the_other_nodes_have_finished(tmp_path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(kill, "end_all", lambda *_, **__: calls.append("kill"))
-    monkeypatch.setattr(coordinator.RankGroup, "run", lambda *_: {"train": {}})
-    monkeypatch.setattr(coordinator.Rendezvous, "leave", lambda _, passed: calls.append("leave"))
-
-    coordinator._run_together(Spec("demo", "cpu", ranks=2, rungs=TOGETHER, folder=str(tmp_path)))
-
-    assert calls[0] == "leave"

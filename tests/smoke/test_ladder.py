@@ -9,6 +9,9 @@ import pytest
 from tests.rig import ROOT, wait_for
 from tests.rig.cli import detach, folder, stoker, wait_for_end
 from tests.smoke.support import configure, fault, rank_is_stuck, smoke, survivors
+from tui.inside.ladder import coordinator
+from tui.inside.ladder.protocol import TOGETHER, Spec
+from tui.inside.linux import kill
 from tui.runs import control, events
 
 
@@ -135,3 +138,14 @@ def test_with_no_gpu_it_fails_and_says_why(demo, tmp_path):
     assert (outcome["passed"], outcome["device"], outcome["ranks"]) == (False, "gpu", 0)
     assert outcome.causes[0] == "smoke-no-gpu"
     assert "--device cpu" in outcome["findings"][0]["fix"]
+
+
+def test_a_node_keeps_its_ranks_until_the_other_nodes_have_finished(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(kill, "end_all", lambda *_, **__: calls.append("kill"))
+    monkeypatch.setattr(coordinator.RankGroup, "run", lambda *_: {"train": {}})
+    monkeypatch.setattr(coordinator.Rendezvous, "leave", lambda _, passed: calls.append("leave"))
+
+    coordinator._run_together(Spec("demo", "cpu", ranks=2, rungs=TOGETHER, folder=str(tmp_path)))
+
+    assert calls[0] == "leave"
