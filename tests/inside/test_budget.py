@@ -124,9 +124,9 @@ def test_cpus_follow_affinity_and_quota(machine, monkeypatch):
 
 @pytest.mark.parametrize("group", ["a", "a/b"])
 def test_a_limit_on_the_group_or_on_its_parent_is_seen(machine, group):
-    assert not cgroups.is_memory_limited(machine.proc)
+    assert not any(map(cgroups.memory_limits, cgroups.enclosing("memory", machine.proc)))
     machine.group(group, limit_gib=100)
-    assert cgroups.is_memory_limited(machine.proc)
+    assert any(map(cgroups.memory_limits, cgroups.enclosing("memory", machine.proc)))
 
 
 def test_memberships_are_read_under_both_versions():

@@ -173,10 +173,12 @@ def test_one_gpu_is_unproven_at_once(nccl, machine):
     assert (outcome.statuses["compute"], outcome.statuses["train"]) == ("pass", "skip")
 
 
-def test_it_waits_visibly_for_a_gpu_to_come_free(nccl, machine):
-    run = folder(detach("smoke", *nccl, "--gpus", "free", env=machine([nvml.busy(), nvml.Gpu()])))
+@pytest.mark.parametrize("free", [0, 1])
+def test_it_waits_visibly_for_a_gpu_to_come_free(nccl, machine, free):
+    gpus = [nvml.busy(), nvml.Gpu() if free else nvml.busy()]
+    run = folder(detach("smoke", *nccl, "--gpus", "free", env=machine(gpus)))
     wait_for(lambda: (report := run.state().smoke) and report.verdict == "waiting", "the wait")
-    assert run.state().smoke.summary == "waiting for 2 free GPUs: 1 of 2 free now"
+    assert run.state().smoke.summary == f"waiting for 2 free GPUs: {free} of 2 free now"
 
     machine(2)
 

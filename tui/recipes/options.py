@@ -11,6 +11,7 @@ from tui.base.hints import canonical, pasted_punctuation, suggest
 from tui.base.text import strip_controls
 from tui.base.tomlfile import MAX_DEPTH
 from tui.base.versions import Version
+from tui.config.runtimes import RUNTIMES
 from tui.cuda import architectures, toolkit
 from tui.model.plan import Choice
 from tui.recipes import environments, template
@@ -44,6 +45,7 @@ class Resolution:
         self._recipe = recipe
         self._source = source
         self._runtime = runtime
+        self._on_host = not RUNTIMES[runtime].has_container
         self._hardware = hardware
         self._names = {canonical(name): name for name in recipe.content.options}
         self._found_before = found_before
@@ -151,13 +153,13 @@ class Resolution:
         default = checked_value(
             name, self._expand(option.default or "", (*dependents, name)), option
         )
-        if option.kind == "python" and default == "python3" and self._runtime == "local":
+        if option.kind == "python" and default == "python3" and self._on_host:
             active = self._found_before.get(name) or environments.active_python()
             return active or default, "the active environment's" if active else ""
         return self._located(default, option), reason or ""
 
     def _located(self, value: str, option: Option) -> str:
-        if option.kind == "python" and value and self._runtime == "local":
+        if option.kind == "python" and value and self._on_host:
             return environments.locate_python(value, self._source)
         return value
 
@@ -171,7 +173,7 @@ class Resolution:
 
     def _own_toolkit(self, name: str) -> tuple[str, str]:
         """In a container, and where none is found, the build takes the nvcc on its PATH."""
-        if self._runtime != "local":
+        if not self._on_host:
             return "", ""
         if earlier := self._found_before.get(name):
             return earlier, "as in the run's first attempt"

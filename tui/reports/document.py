@@ -67,7 +67,7 @@ def _versions(state: RunState, plan: Plan | None) -> Iterator[tuple[str, str | N
 
 
 def _commands(state: RunState, plan: Plan | None) -> Iterator[str]:
-    if state.equivalent and state.runtime != "local":
+    if state.equivalent and state.placement and state.placement.container:
         yield f"# launch\n{state.equivalent.strip()}"
     for step in plan.steps if plan else ():
         yield f"# {step.stage}: {step.title}\n{shlex.join(step.argv)}"

@@ -23,7 +23,13 @@ class LocalRuntime(Runtime):
     def launch(self, report: Report) -> Placement:
         if unused := ", ".join(_ignored_settings(self.settings, self.plan.runtime)):
             report(LaunchProgress(f"With no container, these have no effect: {unused}"))
-        self.gpus = resolve_free(self.plan.gpus)
+        try:
+            self.gpus = resolve_free(self.plan.gpus)
+        except StokerError:
+            if not self.plan.smoke:
+                raise
+            report(LaunchProgress("No GPU is free now. The smoke test will wait for some."))
+            self.gpus = "none"
         self._placement = Placement(
             source=self.plan.source,
             work=str(paths.private_folder(paths.run_path(self.run_id) / "work")),

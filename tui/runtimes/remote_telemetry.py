@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tui.base.errors import StokerError
 from tui.base.secrets import mask
-from tui.base.text import one_line
+from tui.base.text import last_line, one_line
 from tui.inside.linux import programs
 from tui.runtimes.base import Runtime
 from tui.telemetry import smi
@@ -26,7 +26,7 @@ _SMI_GPU_LOST = 15
 
 
 def _last_words(output: str) -> str:
-    return one_line(mask(output.strip().rpartition("\n")[2]))[:200].rstrip(".")
+    return one_line(mask(last_line(output)))[:200].rstrip(".")
 
 
 def _one_gpu(index: int, exit_code: int, output: str) -> Gpu:

@@ -14,6 +14,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from tui.base import host
 from tui.base.errors import UsageError
 from tui.base.hints import pasted_punctuation
+from tui.config.runtimes import RUNTIMES
 from tui.config.settings import Settings
 from tui.inside.ladder import adapters
 from tui.inside.ladder.protocol import Spec
@@ -64,7 +65,8 @@ def plan_smoke(settings: Settings) -> tuple[Settings, Plan]:
         if settings.runtime is None:
             reasons["runtime"] = "you gave --nodes"
         settings = replace(settings, runtime="kubernetes")
-    here = settings.runtime == "local" or not (settings.runtime or settings.implying_docker)
+    runtime = settings.runtime or ("docker" if settings.implying_docker else "local")
+    here = not RUNTIMES[runtime].has_container
     if here and asked.python:
         asked = replace(asked, python=_interpreter(asked.python))
     settings = replace(settings, smoke=asked)

@@ -6,6 +6,7 @@ import shlex
 
 from msgspec import Struct
 
+from tui.config.runtimes import RUNTIMES
 from tui.model.placement import Placement
 from tui.model.plan import Plan
 from tui.runs.request import Request
@@ -52,7 +53,7 @@ def configuration_of(
     """`sealed` names its secrets and does not hold them, so the result may be stored."""
     plan, settings = sealed.plan, sealed.settings
     assert plan.tree is not None
-    exported = _SHELL_VARIABLES if plan.runtime == "local" else ()
+    exported = () if RUNTIMES[plan.runtime].has_container else _SHELL_VARIABLES
     variables = {name: os.environ[name] for name in exported if name in os.environ} | settings.env
     return Configuration(
         place={

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tui.base.secrets import Masker
-from tui.base.text import strip_controls
+from tui.base.text import NOTE_PREFIX, strip_controls
 from tui.diagnosis.scanner import Scanner
 from tui.model.finding import Finding
 from tui.runs.recorder import AppendOnlyFile
 from tui.supervisor.progress import Progress
 
-NOTE_PREFIX = "[stoker] "
 # A longer line is written in pieces.
 MAX_PENDING_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20

@@ -9,7 +9,7 @@ from rich.style import Style
 
 from tui.base.ansi import split_at_colours
 from tui.base.encoding import decode_line
-from tui.base.text import strip_controls
+from tui.base.text import NOTE_PREFIX, strip_controls
 from tui.console.log.search import ignores_case
 from tui.console.widgets.line import Line, SpanStyle
 from tui.console.widgets.safe_text import mask_log_line, single_row
@@ -17,7 +17,6 @@ from tui.console.widgets.safe_text import mask_log_line, single_row
 MAX_SHOWN_CHARACTERS = 16 << 10
 # No real code is longer, and Rich fails on a number with thousands of digits.
 _LONGEST_COLOUR_CODE = 48
-OWN_PREFIX = "[stoker] "
 
 _PROGRESS = re.compile(r"\[ *\d+%\]|\[[\d,]+ ?/ ?[\d,]+\]")
 
@@ -52,9 +51,9 @@ def styled(text: str, role: str = "") -> Line:
     whole = _last_state(text)
     text = whole[:MAX_SHOWN_CHARACTERS]
     line, current = Line(), Style.null()
-    if text.startswith(OWN_PREFIX):
-        line.add_safe(OWN_PREFIX, "accent")
-        text = text.removeprefix(OWN_PREFIX)
+    if text.startswith(NOTE_PREFIX):
+        line.add_safe(NOTE_PREFIX, "accent")
+        text = text.removeprefix(NOTE_PREFIX)
     elif progress := _PROGRESS.match(text):
         line.add_safe(progress[0], "muted")
         text = text[progress.end() :]

@@ -64,8 +64,3 @@ def memory_limits(folder: str) -> List[int]:
     """The limits in bytes that one group sets, under either version."""
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
     return [size for name in names for size in numbers(folder, name) if size < _NO_LIMIT_BYTES]
-
-
-def is_memory_limited(proc: str = "/proc") -> bool:
-    """Whether this process's group, or any group above it, has a memory limit."""
-    return any(memory_limits(folder) for folder in enclosing("memory", proc))
