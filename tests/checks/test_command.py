@@ -24,7 +24,7 @@ def no_make(checkout, tmp_path):
 
 def test_a_folder_with_no_recipe_gets_a_survey_in_which_nothing_fails(checkout):
     rows = check_json(cwd=checkout, expect=0)
-    groups = {"Machine", "Driver", "CUDA", "Docker", "Fact", "Tools"}
+    groups = {"Machine", "Driver", "CUDA", "Docker", "Source", "Tools"}
     assert {row["group"] for row in rows.values()} == groups
     assert all(row["detail"] for row in rows.values())
     assert all(row["fix"] and row["why"] for row in rows.values() if row["status"] == "warn")

@@ -3,13 +3,16 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import typer
 from msgspec import inspect
+from typer.testing import CliRunner
 
 from tests.rig import ROOT
 from tui.base import paths, tomlfile
 from tui.base.errors import UsageError
+from tui.cli import options
 from tui.config.load import load_settings
-from tui.config.settings import Mount, Settings
+from tui.config.settings import Mount, Settings, table
 
 CLEAN = 'jobs = 96\nmemory = "64G"\ngpus = "0,1"\nruntime = "docker"\n[smoke]\ndevice = "cpu"\n'
 UUID = "GPU-8a1f0c3e-11aa-22bb-33cc-445566778899"
@@ -171,3 +174,13 @@ def test_the_example_config_shows_every_key_and_each_is_valid(checkout, monkeypa
             assert set(shown[field.name]) == {inner.name for inner in field.type.fields}
         else:
             assert field.name in shown or field.name in ("config_files", "origin")
+
+
+def test_a_setting_in_a_table_can_have_a_flag(monkeypatch):
+    nodes = table()["smoke.nodes"]
+    monkeypatch.setitem(table(), nodes.name, nodes._replace(key=nodes.key._replace(flag="--n N")))
+    monkeypatch.setattr(options, "shared_parameters", options.shared_parameters.__wrapped__)
+    app = typer.Typer()
+    app.command()(options.with_settings(lambda settings: print(settings.smoke.nodes)))
+
+    assert CliRunner().invoke(app, ["--n", "3"]).stdout == "3\n"

@@ -2,13 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.rig import require_tool
 from tui import inside
 from tui.inside.ladder.protocol import RECORD_PREFIX
-from tui.runtimes import bundle
+from tui.runtimes import bundle, layout
+from tui.runtimes.execution import ClientExecution
 
 
 def test_every_module_loads_on_python_3_6_with_no_site_packages():
@@ -45,3 +47,15 @@ def test_the_agent_imports_nothing_for_the_probes_or_the_ladder(module):
     loaded = subprocess.check_output([sys.executable, "-BIS", "-c", program], text=True).split()
     unwanted = ("subprocess", "mmap", "stoker_inside.probes", "stoker_inside.ladder")
     assert not set(unwanted) & set(loaded)
+
+
+def test_installing_again_restores_a_deleted_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "BASE", str(tmp_path))
+    assert bundle.install(ClientExecution, sys.executable).ok
+    copy = Path(bundle.container_folder())
+    (copy / "ladder/rank.py").unlink()
+
+    assert bundle.install(ClientExecution, sys.executable).ok
+
+    found = {str(p.relative_to(copy)): p.read_text() for p in copy.rglob("*") if p.is_file()}
+    assert found == bundle.files()

@@ -13,6 +13,8 @@ from tests.release.interface import interface
 from tests.rig import ROOT, wait_for
 from tests.rig.cli import environment, folder, status, stoker, wait_for_end
 from tests.rig.project import supervisor_of, wait_for_jobs
+from tui.recipes import install
+from tui.runtimes.ownership import setup_key
 
 RELEASES = sorted(Path(__file__).parent.glob("*.txt"))
 
@@ -78,3 +80,8 @@ def test_a_retry_cleans_up_after_a_killed_supervisor_of_a_release(start_with_rel
     gated.remove("hold")
     assert wait_for_end(run).state == "succeeded"
     gated.wait_until_empty()
+
+
+def test_a_snapshot_from_the_first_release_still_holds_its_setup_steps():
+    steps = [install.packages_step(["cmake"]), install.pip_step("python3")]
+    assert [setup_key(step) for step in steps] == ["42e9c47e53b0", "9a4ef566b8c4"]

@@ -5,6 +5,7 @@ import pytest
 from tests.rig.cli import stoker
 from tests.runtimes.support import launch, make_runtime
 from tests.standins import nvml
+from tui.base.errors import StokerError
 from tui.recipes.hardware import read_hardware
 from tui.telemetry import gpus
 from tui.telemetry.model import Gpu, Gpus
@@ -86,3 +87,9 @@ def test_the_start_of_a_uuid_names_one_gpu(tmp_path, cards):
 
     assert read_hardware("GPU-bbbb2222").capabilities == ((8, 0),)
     assert "0000:17:00.0" in asking_for("GPU-bbbb2222", "lxd", tmp_path).equivalent()
+
+
+def test_lxd_refuses_a_mig_instance_and_does_not_take_its_whole_gpu(tmp_path, cards):
+    cards()
+    with pytest.raises(StokerError, match="cannot give the MIG instance"):
+        asking_for("MIG-bbbb2222", "lxd", tmp_path).equivalent()

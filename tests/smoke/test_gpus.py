@@ -14,7 +14,7 @@ from tests.standins import nvml
 from tests.standins.nccl import build_cuda
 from tui.inside.gpu_rules import names_gpu
 from tui.inside.ladder import gpus as survey
-from tui.inside.ladder.compat import DROP_OUTDATED
+from tui.inside.ladder.compat import DROP_UNUSABLE_COMPAT_SCRIPT
 from tui.inside.ladder.protocol import role_command
 
 # So slow that the stand-in's bandwidth is plenty, however loaded this machine is.
@@ -75,7 +75,7 @@ def test_build_steps_drop_a_newer_compat_library_on_consumer_cards(tmp_path, car
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'GPU 0: NVIDIA {card} (UUID: GPU-1)'")
     (tmp_path / "nvidia-smi").chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.defpath}", "LD_LIBRARY_PATH": f"{tmp_path}/compat:/lib"}
-    script = f"{DROP_OUTDATED}\nprintenv LD_LIBRARY_PATH"
+    script = f"{DROP_UNUSABLE_COMPAT_SCRIPT}\nprintenv LD_LIBRARY_PATH"
     path = subprocess.check_output(["sh", "-ec", script], env=env, text=True).strip()
 
     assert path == (env["LD_LIBRARY_PATH"] if stays else "/lib")

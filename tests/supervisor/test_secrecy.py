@@ -13,6 +13,7 @@ import pytest
 
 from tests.rig import require
 from tests.rig.cli import detach, folder, status, stoker, wait_for_end
+from tui.base.errors import StokerError
 from tui.base.secrets import Masker, is_secret, mask
 from tui.supervisor.log_writer import LogWriter
 
@@ -279,3 +280,8 @@ def test_another_user_sees_the_summary_and_no_more(open_home, gated):
     assert as_another_user(lambda: os.listdir(run.path.parent)) == "PermissionError"
     assert as_another_user(lambda: os.rename(run.path.parent, run.path.parent.with_name("x")))
     assert run.state().state == "running"
+
+
+def test_an_error_that_reaches_a_calling_program_holds_no_credential():
+    error = StokerError("Cannot clone https://me:hunter2abc@git.invalid/a", "Try TOKEN=hunter2abc")
+    assert "hunter2abc" not in f"{error!r} {error.cause} {error.next_step}"

@@ -1,5 +1,7 @@
 """Failures that a user can act on. They are shown as one message, with no traceback."""
 
+from tui.base.secrets import mask
+
 
 class StokerError(Exception):
     """The work cannot go on. `cause` says why, and `next_step` what to do about it."""
@@ -7,9 +9,9 @@ class StokerError(Exception):
     exit_status = 1
 
     def __init__(self, cause: str, next_step: str = "") -> None:
-        super().__init__(f"{cause}\n{next_step}" if next_step else cause)
-        self.cause = cause
-        self.next_step = next_step
+        # An error often quotes an address or a command, and a caller may print it as it is.
+        self.cause, self.next_step = mask(cause), mask(next_step)
+        super().__init__(f"{self.cause}\n{self.next_step}" if next_step else self.cause)
 
 
 class UsageError(StokerError):

@@ -75,7 +75,7 @@ def survey_plan(settings: Settings) -> Plan:
     return Plan(
         recipe=NO_RECIPE,
         source=settings.source,
-        runtime=settings.runtime or ("docker" if settings.implying_docker else "local"),
+        runtime=settings.runtime or ("docker" if settings.container_choices else "local"),
         image=settings.image,
         image_cuda=image_cuda(settings.image or ""),
         gpus=gpus,

@@ -82,7 +82,7 @@ class GpuTrial(Struct, frozen=True, kw_only=True):
 @contextlib.contextmanager
 def _connected(endpoint: Endpoint, failure: str) -> Iterator["DockerClient"]:
     client = engine.open_client(endpoint, ANSWER_TIMEOUT_S)
-    with contextlib.closing(client), engine.explained(endpoint, failure):
+    with contextlib.closing(client), engine.translating_errors(endpoint, failure):
         yield client
 
 
@@ -243,7 +243,10 @@ def _try_gpus(context: CheckContext) -> GpuTrial:
         client = engine.open_client(endpoint, ANSWER_TIMEOUT_S)
     except StokerError:
         return GpuTrial(skipped="There is no engine to ask")
-    with contextlib.closing(client), engine.explained(endpoint, "The trial was interrupted"):
+    with (
+        contextlib.closing(client),
+        engine.translating_errors(endpoint, "The trial was interrupted"),
+    ):
         if not _has_image(client, image):
             return GpuTrial(skipped=f"{image} has not been pulled yet, so the launch is the trial")
         # Waking GPUs that are not in persistence mode takes seconds.

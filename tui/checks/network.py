@@ -10,7 +10,7 @@ from tui.checks.inspector import ask_probes
 from tui.checks.judgement import Judgement, failed, passed, skipped, warned
 from tui.checks.source import SUBMODULES
 
-CHECKS = CheckGroup("Fact")
+CHECKS = CheckGroup("Source")
 
 
 class Host(Struct, frozen=True):

@@ -54,7 +54,7 @@ LINE_ENDINGS = RuntimeFact(
     lambda context: {"anywhere": context.plan.recipe != NO_RECIPE},
 )
 
-CHECKS = CheckGroup("Fact")
+CHECKS = CheckGroup("Source")
 
 
 def _builds_source(context: CheckContext) -> bool:

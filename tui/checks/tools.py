@@ -21,13 +21,14 @@ from tui.checks.judgement import Fix, Judgement, failed, passed, skipped, warned
 from tui.cuda.tables import Tool
 from tui.model.plan import Needs
 
-SURVEYED_MODULES = ("pip", "setuptools", "protobuf")
+ALWAYS_REPORTED_MODULES = ("pip", "setuptools", "protobuf")
 
 
 class FoundTool(Struct, frozen=True, kw_only=True):
     path: str | None = None
     version: str | None = None
     error: str = ""
+    # It was found, but is not run until a build starts, because the checkout chose it.
     deferred: bool = False
     # For Bazel: `bazelisk`, and the version that the checkout's .bazelversion demands.
     launcher: str | None = None
@@ -40,14 +41,14 @@ class Python(Struct, frozen=True, kw_only=True):
     version: str = ""
     bits: int = 64
     headers: bool = True
-    # None is not installed, and empty is installed with no version to be found.
+    # Each module's version: None if it is missing, and empty if the version is unknown.
     modules: dict[str, str | None] = {}
     error: str = ""
     deferred: bool = False
 
 
 def _specifier(wanted: str) -> str:
-    """A bare `5.3` means that release."""
+    """A bare `5.3` means `==5.3.*`."""
     wanted = wanted.strip()
     return f"=={wanted.removesuffix('.*')}.*" if wanted[:1].isdigit() else wanted
 
@@ -62,19 +63,19 @@ def _satisfies(found: str, wanted: str) -> bool | None:
         return None
 
 
-def _against(found: str | None, wanted: str, what: str, fix: Fix) -> Judgement:
+def _judge_version(found: str | None, wanted: str, description: str, fix: Fix) -> Judgement:
     if not wanted:
-        return passed(what)
+        return passed(description)
     if not found:
-        return warned(f"{what}, of an unknown version", f"Make sure that it is {wanted}.")
+        return warned(f"{description}, of an unknown version", f"Make sure that it is {wanted}.")
     match _satisfies(found, wanted):
         case None:
             return warned(
-                f"{what}; `{wanted}` is not a version specifier", "Fix the recipe's needs."
+                f"{description}; `{wanted}` is not a version specifier", "Fix the recipe's needs."
             )
         case False:
-            return failed(f"{what}, but the recipe needs {wanted}", fix)
-    return passed(f"{what} (needs {wanted})")
+            return failed(f"{description}, but the recipe needs {wanted}", fix)
+    return passed(f"{description} (needs {wanted})")
 
 
 def _pip_install(python: str, name: str, wanted: str) -> str:
@@ -93,22 +94,22 @@ def judge_tool(name: str, context: CheckContext, program: FoundTool) -> Judgemen
             fix = Fix("Install it, with pip if you lack root.", install=fix.install, as_user=by_pip)
         return failed(f"{name} is not on PATH", fix, absent=True)
     if program.deferred:
-        return skipped(f"{program.path} is there; its version is asked once a build starts")
+        return skipped(f"{program.path} is there; its version is read once a build starts")
     # Many tools have no --version. Only those in the table are known to have it.
     if program.error and name in context.tables.tools:
         detail = f"{program.path} does not run: {program.error}"
         return failed(detail, Fix("Remove it or install it again.", as_user=by_pip))
     if program.launcher and not program.version:
         return passed(f"{program.launcher} at {program.path}")
-    what = " ".join(filter(None, [name, program.version, "at", program.path]))
-    what += f", through {program.launcher}" if program.launcher else ""
+    description = " ".join(filter(None, [name, program.version, "at", program.path]))
+    description += f", through {program.launcher}" if program.launcher else ""
     pinned = version(program.pinned or "")
     if pinned and program.version and version(program.version)[: len(pinned)] != pinned:
-        return (failed if version(program.version)[0] != pinned[0] else warned)(
-            f"{what}, but .bazelversion names {program.pinned}", Fix(tool.advice)
-        )
+        major_differs = version(program.version)[0] != pinned[0]
+        judge = failed if major_differs else warned
+        return judge(f"{description}, but .bazelversion names {program.pinned}", Fix(tool.advice))
     advice = tool.advice or f"Install {name} {wanted}, and put it first on PATH."
-    return _against(program.version, wanted, what, Fix(advice, as_user=by_pip))
+    return _judge_version(program.version, wanted, description, Fix(advice, as_user=by_pip))
 
 
 def judge_python(context: CheckContext, python: Python) -> Judgement:
@@ -124,22 +125,22 @@ def judge_python(context: CheckContext, python: Python) -> Judgement:
         return failed(
             f"{python.path} does not run: {python.error}", "Put a working one first on PATH."
         )
-    what = f"Python {python.version}, {python.bits}-bit, at {python.path}"
+    description = f"Python {python.version}, {python.bits}-bit, at {python.path}"
     if python.bits != 64:
-        return failed(what, "Use a 64-bit Python.")
+        return failed(description, "Use a 64-bit Python.")
     if not python.headers:
         advice = "Extension modules need it. Install this Python's development package."
-        return warned(f"{what}, without Python.h", Fix(advice, install=("python-headers",)))
-    return passed(what)
+        return warned(f"{description}, without Python.h", Fix(advice, install=("python-headers",)))
+    return passed(description)
 
 
 def judge_module(name: str, context: CheckContext, python: Python) -> Judgement:
     if not python.version:
-        return skipped("Its Python could not be asked")
+        return skipped("Its Python could not be run")
     found, wanted = python.modules.get(name), context.needs.python_modules.get(name, "")
     fix = Fix(as_user=(_pip_install(python.path or python.name, name, wanted),))
     if found is not None:
-        return _against(found, wanted, f"{name} {found}".strip(), fix)
+        return _judge_version(found, wanted, f"{name} {found}".strip(), fix)
     detail = f"{name} is not installed for {python.path}"
     if name == "pip":
         return failed(detail, Fix(install=("pip",)), absent=True)
@@ -149,7 +150,7 @@ def judge_module(name: str, context: CheckContext, python: Python) -> Judgement:
 
 
 def _tool_arguments(name: str, context: CheckContext) -> Mapping[str, Any]:
-    # A checkout's own recipe can name any program, so an unknown one waits for a run.
+    # A checkout's recipe can name any program, and `stoker check` must not run an unknown one.
     known = name in context.tables.tools
     ask = known or bool(context.needs.tools.get(name))
     return {"name": name, "ask": ask, "defer": not known and context.phase == "host"}
@@ -157,7 +158,7 @@ def _tool_arguments(name: str, context: CheckContext) -> Mapping[str, Any]:
 
 def _python_arguments(context: CheckContext) -> Mapping[str, Any]:
     name = context.needs.python or "python3"
-    modules = [*SURVEYED_MODULES, *context.needs.python_modules]
+    modules = [*ALWAYS_REPORTED_MODULES, *context.needs.python_modules]
     return {"name": name, "modules": modules, "prefer_venv": context.phase == "prepared"}
 
 
@@ -168,10 +169,10 @@ def _need(needed: bool, context: CheckContext) -> Need:
     return required_if(needed)
 
 
-def definitions(needs: Needs, surveyed: Iterable[str]) -> list[Definition]:
-    """The checks of what `needs` names, and of the tools `surveyed`."""
+def definitions(needs: Needs, always_reported: Iterable[str]) -> list[Definition]:
+    """The checks of what `needs` names, and of the tools that are reported for any recipe."""
     checks = CheckGroup("Tools")
-    for name in dict.fromkeys([*needs.tools, *surveyed]):
+    for name in dict.fromkeys([*needs.tools, *always_reported]):
         checks.add(
             f"tool-{name}",
             name,
@@ -192,7 +193,7 @@ def definitions(needs: Needs, surveyed: Iterable[str]) -> list[Definition]:
         where="build",
         from_setup=("python",),
     )(judge_python)
-    for name in dict.fromkeys([*SURVEYED_MODULES, *needs.python_modules]):
+    for name in dict.fromkeys([*ALWAYS_REPORTED_MODULES, *needs.python_modules]):
         checks.add(
             f"module-{name}",
             name,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tui.cli.options import Detach, Plain, with_flags_alone, with_settings
+from tui.cli.options import Detach, Plain, with_settings, with_settings_from_flags
 from tui.cli.output import say
 from tui.cli.smoke import Device, Ranks, with_smoke_flags
 from tui.config.settings import Settings
@@ -93,7 +93,7 @@ def run(
     start_and_watch(settings, plan, plain=plain, detach=detach, dry_run=dry_run)
 
 
-@with_flags_alone
+@with_settings_from_flags
 def demo(
     settings: Settings, dry_run: DryRun = False, plain: Plain = False, detach: Detach = False
 ) -> None:

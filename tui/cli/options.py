@@ -11,6 +11,9 @@ from typer import Argument, Option
 
 from tui.base.errors import UsageError
 
+# A parameter's name cannot hold the dot of a setting such as `smoke.nodes`.
+_DOT = "__"
+
 
 def _complete_run(incomplete: str) -> list[str]:
     from tui.runs.catalog import list_runs
@@ -49,7 +52,12 @@ def shared_parameters() -> list[inspect.Parameter]:
         "config", Path | None, "--config FILE", "Read this, not the checkout's config."
     )
     return [config] + [
-        _parameter(name, (list[str] if row.container else str) | None, row.key.flag, row.help)
+        _parameter(
+            name.replace(".", _DOT),
+            (list[str] if row.container else str) | None,
+            row.key.flag,
+            row.help,
+        )
         for name, row in table().items()
         if row.key.flag
     ]
@@ -68,7 +76,7 @@ def parse_pairs(flag: str, items: list[str] | None, fallback: dict[str, str]) ->
     return pairs
 
 
-def with_flags_alone(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings_from_flags(command: Callable[..., None]) -> Callable[..., None]:
     """As `with_settings`, but reading no config file unless `--config` names one."""
     return with_settings(command, discover=False)
 
@@ -83,9 +91,11 @@ def with_settings(command: Callable[..., None], discover: bool = True) -> Callab
     def call(**arguments: Any) -> None:
         from tui.config.load import load_settings
 
-        overrides = {
-            parameter.name: arguments.pop(parameter.name) for parameter in shared_parameters()
-        }
+        overrides: dict[str, Any] = {}
+        for parameter in shared_parameters():
+            section, _, key = parameter.name.rpartition(_DOT)
+            entries = overrides.setdefault(section, {}) if section else overrides
+            entries[key] = arguments.pop(parameter.name)
         overrides["options"] = parse_pairs("--set", overrides["options"], {})
         overrides["env"] = parse_pairs("--env", overrides["env"], dict(os.environ))
         config = overrides.pop("config")

@@ -8,7 +8,8 @@ class RuntimeTraits(NamedTuple):
 
     # Its subclass of `Runtime`, as `module:Class` below `tui.runtimes`.
     implementation: str
-    # What messages call the place where its steps run. Empty if they run directly on the host.
+    # What messages call the place where its steps run. If it is empty, Stoker takes the steps to
+    # run directly on the host, with the host's files and tools (see `has_container`).
     container_noun: str = ""
     # Some settings work only in some runtimes. These are the ones that work in this runtime.
     # The table of config.toml that has the runtime's name need not be listed.

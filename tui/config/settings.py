@@ -268,8 +268,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     origin: str | None = None
 
     @property
-    def implying_docker(self) -> list[str]:
-        """The settings that are given and that choose Docker when no runtime is named."""
+    def container_choices(self) -> list[str]:
+        """The given settings that say which container to use. They imply Docker by default."""
         return [name for name in ("image", "dockerfile", "container") if getattr(self, name)]
 
 

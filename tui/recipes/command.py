@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tui.base.errors import UsageError
 from tui.base.hints import pasted_option, pasted_punctuation
 from tui.base.secrets import masker
-from tui.config.runtimes import RUNTIMES
+from tui.config.runtimes import uses_setting
 from tui.config.secrets import register_secrets
 from tui.config.settings import Settings
 from tui.model.plan import Plan, Step
@@ -26,8 +26,8 @@ def command_plan(settings: Settings, argv: Sequence[str], *, repeatable: bool) -
         if pasted := pasted_option(word.partition(" ")[0]):
             raise UsageError(f"`{word}` is not an option.", pasted)
     _refuse_shell_syntax(argv[0])
-    runtime = settings.runtime or ("docker" if settings.implying_docker else "local")
-    if RUNTIMES[runtime].has_container and not settings.implying_docker:
+    runtime = settings.runtime or ("docker" if settings.container_choices else "local")
+    if uses_setting(runtime, "image") and not settings.container_choices:
         raise UsageError(f"The {runtime} runtime needs an image.", "Give --image or --container.")
     register_secrets(settings, [argv])
     installer = installer_call(argv)

@@ -64,7 +64,10 @@ def _step(stage: Stage, title: str, *lines: str, as_root: bool = False) -> Step:
 
 
 def _apt_step(title: str, present: str, packages: Sequence[str]) -> Step:
-    """A failure is left for the checklist to judge, since the image may have the tools anyway."""
+    """A failure is left for the checklist to judge, since the image may have the tools anyway.
+
+    Snapshots record a hash of this script, so any change to it makes them repeat the step.
+    """
     return _step(
         "setup",
         title,
@@ -72,7 +75,7 @@ def _apt_step(title: str, present: str, packages: Sequence[str]) -> Step:
         "  export DEBIAN_FRONTEND=noninteractive",
         "  apt-get update -qq || true",
         f"  apt-get install -y --no-install-recommends {shlex.join(packages)} ||",
-        "    echo 'Continuing with the packages that the image has.'",
+        "    echo 'Going on with the packages that the image has.'",
         "fi",
         as_root=True,
     )

@@ -194,7 +194,7 @@ class _Planner:
         settings = self.settings
         if settings.runtime:
             runtime, reason = settings.runtime, _ASKED
-        elif implying := settings.implying_docker:
+        elif implying := settings.container_choices:
             runtime, reason = "docker", f"you gave --{implying[0]}"
         elif self.earlier:
             runtime, reason = self.earlier.runtime, _AS_BEFORE

@@ -21,7 +21,7 @@ from tui.recipes.template import Values, as_script, as_text, as_word
 DEFAULT_PYTHON = "python3"
 _BUILD_VENV = "$STOKER_TREE_CACHE/venv"
 CCACHE_LOG = "ccache.log"
-# With a base folder, and the current folder left out of the hash, another checkout hits the cache.
+# BASEDIR and NOHASHDIR keep a checkout's path out of the hash, so checkouts share the cache.
 _CCACHE = {
     "CCACHE_DIR": "${CCACHE_DIR:-$STOKER_CACHE/ccache}",
     "CCACHE_MAXSIZE": "${CCACHE_MAXSIZE:-30G}",
@@ -30,7 +30,7 @@ _CCACHE = {
     "CCACHE_STATSLOG": f"$STOKER_WORK/{CCACHE_LOG}",
 }
 # The run's own venv has a new path each time, and Bazel rebuilds everything when PATH changes.
-_STEADY_PATH = '${PATH#"$STOKER_WORK/venv/bin:"}'
+_PATH_WITHOUT_RUN_VENV = '${PATH#"$STOKER_WORK/venv/bin:"}'
 _CUDA_VERSION = (
     'PATH="${CUDA_HOME:+$CUDA_HOME/bin:}$PATH:/usr/local/cuda/bin" nvcc --version |'
     " sed -n 's/.*release \\([0-9.]*\\).*/\\1/p'"
@@ -48,24 +48,31 @@ class StepWriter:
     installs_for_user: bool = False
 
     def steps(self) -> tuple[Step, ...]:
-        own = [self._step(name, step) for name, step in self.content.steps.items() if step.run]
-        # Root's setup comes first, since it may provide the Python that the rest needs.
-        first = [step for step in own if step.as_root and step.stage == "setup"]
+        recipe_steps = [
+            self._step(name, step) for name, step in self.content.steps.items() if step.run
+        ]
+        # Setup steps that run as root come first, since they may install Python for the others.
+        first = [step for step in recipe_steps if step.as_root and step.stage == "setup"]
         if self.content.packages:
             first.insert(0, install.packages_step(self.content.packages))
-        needs, is_own_clone = self.content.needs, self.settings.origin is not None
-        if needs.submodules or is_own_clone:
-            first.append(submodules.fetch_step(needs.unused_submodules, owned=is_own_clone))
-        steps = (*first, *self._python_steps(), *(step for step in own if step not in first))
+        needs, fetched_by_stoker = self.content.needs, self.settings.origin is not None
+        if needs.submodules or fetched_by_stoker:
+            first.append(submodules.fetch_step(needs.unused_submodules, owned=fetched_by_stoker))
+        steps = (
+            *first,
+            *self._python_steps(),
+            *(step for step in recipe_steps if step not in first),
+        )
         return tuple(
             structs.replace(step, argv=install.shell_argv(self._with_tree_cache(step.argv[-1])))
             for step in sorted(steps, key=lambda step: STAGES.index(step.stage))
+            # Steps for root prepare an image. Stoker never changes the host.
             if not (self.local and step.as_root)
         )
 
     def build_environment(self) -> str:
         """The lines that every building step starts with."""
-        return self._with_tree_cache("\n".join(self._exports({}, building=True)))
+        return self._with_tree_cache("\n".join(self._exports({}, uses_build_env=True)))
 
     @property
     def _python(self) -> str:
@@ -79,8 +86,8 @@ class StepWriter:
         content, python = self.content, self._python
         inherit = bool(content.inherit_packages)
         extras = as_text(content.extras or "", self.values)
-        installs = content.wheel and "install" not in map(canonical, content.steps)
-        if self._requirements or installs:
+        needs_default_install = content.wheel and "install" not in map(canonical, content.steps)
+        if self._requirements or needs_default_install:
             yield install.pip_step(python)
         if self.installs_for_user:
             yield from install.user_install_steps(python, extras, content.install_with)
@@ -88,7 +95,7 @@ class StepWriter:
             yield install.requirements_step(
                 python, _BUILD_VENV, self._requirements, inherit, content.pinned
             )
-        if installs:
+        if needs_default_install:
             yield from install.install_steps(
                 python,
                 extras=extras,
@@ -99,7 +106,7 @@ class StepWriter:
 
     @property
     def tree_cache(self) -> str:
-        """A folder of the cache that is the same for every run of one checkout in one place."""
+        """A folder of the cache for all runs of one checkout with the same Python or image."""
         settings, content = self.settings, self.content
         python = as_text(content.python or DEFAULT_PYTHON, self.values)
         place = shutil.which(python) if self.local else settings.container or self.image
@@ -124,7 +131,7 @@ class StepWriter:
 
     def _step(self, name: str, step: RecipeStep) -> Step:
         stage = step.stage or cast(Stage, canonical(name))
-        lines = [*self._exports(step.env, building=stage != "install" and not step.as_root)]
+        lines = [*self._exports(step.env, uses_build_env=stage != "install" and not step.as_root)]
         if files := self.content.needs.open_files:
             lines.append(f'[ "$(ulimit -n)" -ge {files} ] || ulimit -Sn {files} || true')
         if folder := as_word(step.cwd or "", self.values):
@@ -138,20 +145,21 @@ class StepWriter:
             repeatable=step.repeatable is not False,
         )
 
-    def _exports(self, own: dict[str, str], *, building: bool) -> Iterator[str]:
-        if building and self._requirements:
-            yield f'export PATH="{_BUILD_VENV}/bin:{_STEADY_PATH}"'
-        elif building and self.content.wheel:
-            yield f'export PATH="{_STEADY_PATH}"'
+    def _exports(self, step_env: dict[str, str], *, uses_build_env: bool) -> Iterator[str]:
+        if uses_build_env and self._requirements:
+            yield f'export PATH="{_BUILD_VENV}/bin:{_PATH_WITHOUT_RUN_VENV}"'
+        elif uses_build_env and self.content.wheel:
+            yield f'export PATH="{_PATH_WITHOUT_RUN_VENV}"'
         python = as_text(self.content.python or "", self.values)
-        if building and self.content.inherit_packages and os.path.isabs(python):
-            # pip does not install a tool such as ninja that the inherited environment has.
+        if uses_build_env and self.content.inherit_packages and os.path.isabs(python):
+            # pip skips a tool such as ninja if it is inherited, so its folder must be on PATH.
             yield f'export PATH="$PATH":{shlex.quote(os.path.dirname(python))}'
         ccache = _CCACHE if self.content.ccache else {}
-        for variable, text in {**ccache, **self.content.env, **own}.items():
+        for variable, text in {**ccache, **self.content.env, **step_env}.items():
             extends_itself = f"${variable}" in text.replace("${", "$")
             word = as_word(text, self.values)
+            # The user's --env overrides the recipe's value, unless that only adds to it.
             if word and (extends_itself or variable not in self.settings.env):
                 yield f"export {variable}={word}"
-        if building and self.content.gpu:
-            yield compat.DROP_OUTDATED
+        if uses_build_env and self.content.gpu:
+            yield compat.DROP_UNUSABLE_COMPAT_SCRIPT

@@ -27,7 +27,8 @@ _TAIL_LINES = 40
 _TAIL_BYTES = 64 << 10
 _LONGEST_LINE = 400
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
-# What Markdown, or GitHub on top of it, would act on within a line.
+# What Markdown, or GitHub on top of it, would act on: some characters anywhere, an underscore at
+# either end of a word, and the signs that start a heading or a list.
 _MARKDOWN_ACTIVE = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 _MENTION = re.compile(r"(?<!\S)@(?=\w)")
 
@@ -44,11 +45,12 @@ def _log_tail(run: RunFolder) -> str:
         lines = mask(text).rstrip().split("\n")
         # Unless the whole log was read, the first line is incomplete.
         tail = (lines[1:] if start else lines)[-_TAIL_LINES:]
+        # Of a progress line that redraws itself, only the last state is kept.
         return "\n".join(line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE] for line in tail)
     return ""
 
 
-def _versions(state: RunState, plan: Plan | None) -> Iterator[tuple[str, str | None]]:
+def _build_details(state: RunState, plan: Plan | None) -> Iterator[tuple[str, str | None]]:
     yield "Stoker", state.version
     yield "Recipe", state.recipe
     yield "Runtime", state.runtime
@@ -73,7 +75,7 @@ def _commands(state: RunState, plan: Plan | None) -> Iterator[str]:
         yield f"# {step.stage}: {step.title}\n{shlex.join(step.argv)}"
 
 
-def _smoke_setting(smoke: SmokeReport) -> str:
+def _smoke_description(smoke: SmokeReport) -> str:
     ranks = f"{len(smoke.ranks)} rank{'' if len(smoke.ranks) == 1 else 's'}" if smoke.ranks else ""
     where = f"{smoke.framework or 'Run'} on {smoke.device.upper()}"
     return ", ".join(filter(None, [where, ranks, smoke.backend, smoke.transport]))
@@ -91,9 +93,9 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "run": state,
         "started": time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(state.started)),
         "timeline": timeline.build(run.events(), state.elapsed_s),
-        "versions": [(name, value) for name, value in _versions(state, plan) if value],
+        "versions": [(name, value) for name, value in _build_details(state, plan) if value],
         "findings": list(dict.fromkeys([*state.findings, *(smoke.findings if smoke else ())])),
-        "smoke_setting": smoke and _smoke_setting(smoke),
+        "smoke_setting": smoke and _smoke_description(smoke),
         "commands": "\n".join(_commands(state, plan)),
         "log_tail": "" if state.state == "succeeded" else _log_tail(run),
     }
@@ -109,7 +111,7 @@ class _Escaper:
         return self._masker.text(strip_controls(str(value)))
 
     def html(self, value: object) -> object:
-        """Jinja escapes the result. `Markup` is a subclass of `str`, and is already clean."""
+        """Jinja escapes the result. `Markup`, a subclass of `str`, must pass unchanged."""
         return self._clean(value) if type(value) is str else value
 
     def html_prose(self, text: str) -> Markup:

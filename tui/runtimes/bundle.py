@@ -20,23 +20,20 @@ from tui.inside.calls import recode
 from tui.runtimes import layout
 from tui.runtimes.execution import Start, communicate
 
-# Renaming the folder into place makes it appear whole, even when two runs install it at once.
+# It writes the files that are missing. Each is renamed into place, and start.py comes last, so a
+# run that shares the container never sees a part of the package.
 _INSTALL = """
-import json, os, shutil, sys
-folder, draft = sys.argv[1], sys.argv[1] + "." + os.urandom(4).hex()
+import json, os, sys
 os.umask(0o022)
-try:
-    for name, text in json.loads(sys.stdin.buffer.readline()).items():
-        os.makedirs(os.path.dirname(draft + "/" + name), exist_ok=True)
-        with open(draft + "/" + name, "wb") as file:
-            file.write(text.encode())
-    if not os.path.exists(folder + "/start.py"):
-        shutil.rmtree(folder, ignore_errors=True)
-        os.rename(draft, folder)
-except OSError as error:
-    sys.exit(0 if os.path.exists(folder + "/start.py") else str(error))
-finally:
-    shutil.rmtree(draft, ignore_errors=True)
+files = json.loads(sys.stdin.buffer.readline())
+for name in sorted(files, key=lambda name: name == "start.py"):
+    path = os.path.join(sys.argv[1], name)
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        draft = path + "." + os.urandom(4).hex()
+        with open(draft, "wb") as file:
+            file.write(files[name].encode())
+        os.rename(draft, path)
 """
 # The exit status of a Python that cannot open its script.
 _NO_SCRIPT = 2

@@ -38,7 +38,9 @@ def run_on_cluster(
     lease = ownership.Lease(job.name)
     lease.share()
     try:
-        context.note(f"Creating Job {job.name} in {kubectl.namespace}, on {job.spec.nodes} nodes")
+        context.log_line(
+            f"Creating Job {job.name} in {kubectl.namespace}, on {job.spec.nodes} nodes"
+        )
         kubectl.create(job.job())
         created = kubectl.get("job", job.name)
         if created is None:
@@ -176,7 +178,7 @@ class _PodWatcher:
             self._lines_read[node] = self._lines_read.get(node, 0) + len(lines)
             said = (line for line in lines if not line.startswith(RECORD_PREFIX))
             if text := "\n".join(f"node {node}: {line}" for line in said):
-                self._context.note(text)
+                self._context.log_line(text)
             self._ladder.feed("\n".join(lines).encode(), node)
 
     def _judge(self, node: int, pod: Object | None, *, has_log: bool) -> None:
@@ -191,7 +193,7 @@ class _PodWatcher:
         condition = condition_of(pod)
         if self._said.get(node) != condition.words:
             self._said[node] = condition.words
-            self._context.note(f"{self._ladder.node_name(node)}: {condition.words}")
+            self._context.log_line(f"{self._ladder.node_name(node)}: {condition.words}")
         if condition.phase == "unschedulable" and not overdue:
             self._ladder.wait_reason = (
                 f"waiting for {self._ladder.node_name(node)}: {condition.words}"

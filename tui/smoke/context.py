@@ -30,8 +30,8 @@ class StageContext(Protocol):
     def step_environment(self) -> dict[str, str]:
         """The variables that every step gets."""
 
-    def note(self, text: str) -> None:
-        """Say something in the log."""
+    def log_line(self, text: str) -> None:
+        """Write a line of Stoker's own in the log."""
 
     def wait(self, seconds: float) -> None:
         """Sleep. Raises `Stopped`."""

@@ -49,7 +49,7 @@ def provide_libnccl(
     provided = msgspec.json.decode(answer or '{"problem": "no answer"}', type=_Provided)
     if provided.problem:
         raise Refused(Fault(_RUNG, "no-libnccl", provided.problem, log=output))
-    context.note(f"Using {provided.library}, for CUDA {provided.cuda}")
+    context.log_line(f"Using {provided.library}, for CUDA {provided.cuda}")
     return provided.folder, provided.activate
 
 

@@ -221,5 +221,5 @@ class _SmokeStage:
             worth_saying = rung.status in ("pass", "warn", "fail") or report.verdict == "waiting"
             if worth_saying and rung.detail and rung not in self._noted:
                 self._noted.add(rung)
-                self._context.note(f"{rung.name}: {rung.status}: {rung.detail}")
+                self._context.log_line(f"{rung.name}: {rung.status}: {rung.detail}")
         return report

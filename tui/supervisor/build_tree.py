@@ -71,7 +71,7 @@ class BuildTreeTracker:
         self._context.announce("Starting from nothing, as --fresh asks.")
         self._clear(self._record.made | self._stale_files())
         if kept := [path for path in self._files() if self._in_build_folder(path)]:
-            self._context.note(f"No build of Stoker's made these, so they stay: {_some(kept)}")
+            self._context.log_line(f"No build of Stoker's made these, so they stay: {_some(kept)}")
         self._record = _TreeRecord()
         self._save()
 
@@ -179,9 +179,9 @@ class BuildTreeTracker:
             to=to,
         )
         if done["deleted"]:
-            self._context.note(f"Deleted what the last build made: {_some(done['deleted'])}")
+            self._context.log_line(f"Deleted what the last build made: {_some(done['deleted'])}")
         if done["moved"]:
-            self._context.note(f"Moved to {to}: {_some(done['moved'])}")
+            self._context.log_line(f"Moved to {to}: {_some(done['moved'])}")
         self._present = self._files() - {*done["deleted"], *done["moved"]}
         self._record.made &= self._present
         self._record.configured &= self._present

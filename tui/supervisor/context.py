@@ -84,7 +84,7 @@ class RunContext:
     def run_step(self, step: Step, on_output: Callable[[bytes], bytes] | None = None) -> StepResult:
         assert self._agent, "the launch stage starts the agent"
         self.wait(0)
-        self.note(step.title)
+        self.log_line(step.title)
         self.log.begin_step(on_output)
         self.recorder.record(events.StepStarted(title=step.title))
         self.step, self.governing = step, replace(self.governing, attempt_offset=0)
@@ -111,12 +111,12 @@ class RunContext:
         self.raise_if_stopped()
         return result
 
-    def note(self, text: str) -> None:
+    def log_line(self, text: str) -> None:
         self.log.note(text)
 
     def announce(self, text: str, *, needs_person: bool = False) -> None:
-        """A note that the console and reports show apart from the log as well."""
-        self.note(text)
+        """Log the text, and record it as a note for the console and reports."""
+        self.log_line(text)
         self.recorder.record(events.Noted(text=text, needs_person=needs_person))
         if needs_person:
             self.on_alert(text)
@@ -171,7 +171,7 @@ class RunContext:
                 raise StokerError(f"Run {self.run.id} is ending.")
             controls, answer = self._apply_command(command)
             if controls != self.state.controls:
-                self.note(answer)
+                self.log_line(answer)
                 self.recorder.record(events.Controlled(controls=controls))
                 if self._agent:
                     self._agent.control(controls)

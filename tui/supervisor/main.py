@@ -98,7 +98,7 @@ def _supervise(context: RunContext) -> None:
     _clean_up(context, succeeded=ending == "succeeded")
     ticker.close()
     reserve.unlink(missing_ok=True)
-    context.note(f"Run {ending}. {summary}")
+    context.log_line(f"Run {ending}. {summary}")
     context.log.close()
     context.recorder.record(events.RunEnded(state=ending, summary=summary))
     context.recorder.close()

@@ -154,7 +154,7 @@ class _Stages:
             if step.stage != stage:
                 continue
             if setup_key(step) in self._context.runtime.placement.prepared:
-                self._context.note(f"{step.title}: the image holds this already")
+                self._context.log_line(f"{step.title}: the image holds this already")
             else:
                 _run_step(self._context, step)
 
@@ -164,7 +164,7 @@ class _Stages:
         if kept:
             context.wheel_in_runtime = kept.runtime_path
             context.recorder.record(kept)
-            context.note(f"Kept {Path(kept.path).name}, SHA-256 {kept.sha256}")
+            context.log_line(f"Kept {Path(kept.path).name}, SHA-256 {kept.sha256}")
         must_have_kernels = plan.has_kernels and KERNELS_CHECK not in context.settings.skip_checks
         try:
             contents = result.inspect_result(
@@ -173,7 +173,7 @@ class _Stages:
         except StokerError as error:
             if must_have_kernels:
                 raise
-            context.note(f"The result could not be inspected: {error.cause}")
+            context.log_line(f"The result could not be inspected: {error.cause}")
             contents = None
         inspected = events.Inspected(contents=contents or Contents(), built_with=self._versions)
         if kept:
@@ -182,7 +182,7 @@ class _Stages:
             return
         context.recorder.record(inspected)
         for label, text in contents.summary().items():
-            context.note(f"{label}: {text}")
+            context.log_line(f"{label}: {text}")
         if must_have_kernels and (finding := result.missing_kernels(plan, contents)):
             raise StageFailed(finding.text, [finding])
 
@@ -200,7 +200,7 @@ def _check(context: RunContext, phase: Phase) -> None:
     context.raise_if_stopped()
     for check in checks:
         if check.status in ("warn", "fail"):
-            context.note(f"{check.status}: {check.id}: {check.detail}")
+            context.log_line(f"{check.status}: {check.id}: {check.detail}")
     if failed := [check for check in checks if check.status == "fail"]:
         skips = shlex.join(word for check in failed for word in ("--skip-check", check.id))
         raise StageFailed(
@@ -228,11 +228,11 @@ def _launch(context: RunContext) -> None:
     def report(progress: LaunchProgress) -> None:
         context.raise_if_stopped()
         if not context.launching or progress.message != context.launching.message:
-            context.note(progress.message)
+            context.log_line(progress.message)
         context.launching = progress
 
     for choice in context.plan.choices:
-        context.note(f"{choice.name}: {choice.value} ({choice.reason})")
+        context.log_line(f"{choice.name}: {choice.value} ({choice.reason})")
     placement = context.runtime.launch(report)
     context.launching = None
     context.recorder.record(

@@ -21,7 +21,7 @@ K = TypeVar("K")
 
 
 @dataclass
-class Share:
+class Usage:
     """The processes of one user in one cgroup."""
 
     user: str
@@ -30,42 +30,47 @@ class Share:
     processes: int = 0
 
 
-def read_shares() -> list[Share]:
-    shares: dict[tuple[int, str], Share] = {}
+def read_usage() -> list[Usage]:
+    usages: dict[tuple[int, str], Usage] = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             memory = process.memory_info()
             if not memory.rss:
                 continue
             folder = Path(f"/proc/{process.pid}")
-            uid, groups = folder.stat().st_uid, os.fsdecode((folder / "cgroup").read_bytes())
-            if (uid, groups) not in shares:
-                shares[uid, groups] = Share(user_name(uid), container_of(process.pid, groups))
-            share = shares[uid, groups]
+            uid, cgroup_text = folder.stat().st_uid, os.fsdecode((folder / "cgroup").read_bytes())
+            if (uid, cgroup_text) not in usages:
+                usages[uid, cgroup_text] = Usage(
+                    user_name(uid), container_of(process.pid, cgroup_text)
+                )
+            usage = usages[uid, cgroup_text]
             # Libraries and mapped files are shared, and the kernel can drop them.
-            share.memory_bytes += memory.rss - memory.shared
-            share.processes += 1
-    for top in cgroups.enclosing("memory")[-1:]:
-        for (_, groups), share in shares.items():
-            if share.processes > 1 and (charged := _charged_bytes(top, groups)):
-                share.memory_bytes = min(share.memory_bytes, charged)
-    return list(shares.values())
+            usage.memory_bytes += memory.rss - memory.shared
+            usage.processes += 1
+    enclosing = cgroups.enclosing("memory")
+    for (_, cgroup_text), usage in usages.items():
+        # A single process cannot have counted a page twice.
+        can_overlap = usage.processes > 1
+        if enclosing and can_overlap and (charged := _charged_bytes(enclosing[-1], cgroup_text)):
+            usage.memory_bytes = min(usage.memory_bytes, charged)
+    return list(usages.values())
 
 
-def _charged_bytes(top: str, cgroup_file: str) -> int | None:
+def _charged_bytes(outermost_cgroup: str, cgroup_text: str) -> int | None:
     """What a cgroup really uses. A sum over its processes counts shared pages many times."""
-    paths = cgroups.memberships(cgroup_file)
-    stat = procfs.read(f"{top}{paths.get('memory') or paths.get('', '/')}/memory.stat")
+    paths = cgroups.memberships(cgroup_text)
+    # Version 1 has a `memory` hierarchy. Version 2 has only one, with an empty name.
+    stat = procfs.read(f"{outermost_cgroup}{paths.get('memory') or paths.get('', '/')}/memory.stat")
     return procfs.field(stat, b"total_rss " if "memory" in paths else b"anon ")
 
 
-def largest(shares: Iterable[tuple[K, Share]], name_of: Callable[[K], str]) -> tuple[Consumer, ...]:
-    """Adds up the shares of each owner, and returns the largest sums."""
+def largest(usages: Iterable[tuple[K, Usage]], name_of: Callable[[K], str]) -> tuple[Consumer, ...]:
+    """Adds up the usage of each owner, and returns the largest sums."""
     sizes: Counter[K] = Counter()
     counts: Counter[K] = Counter()
-    for owner, share in shares:
-        sizes[owner] += share.memory_bytes
-        counts[owner] += share.processes
+    for owner, usage in usages:
+        sizes[owner] += usage.memory_bytes
+        counts[owner] += usage.processes
     return tuple(
         Consumer(name=name_of(owner), memory_bytes=size, processes=counts[owner])
         for owner, size in sizes.most_common(_LISTED)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tui.inside.probes.telemetry import MemoryProbe
 from tui.telemetry import nvml
-from tui.telemetry.consumers import Share, largest, read_shares
+from tui.telemetry.consumers import Usage, largest, read_usage
 from tui.telemetry.containers import Names
 from tui.telemetry.gpu_watch import GpuWatch
 from tui.telemetry.lookups import Lookups
@@ -29,14 +29,14 @@ class LocalSource:
         self._owners = Owners(self._names)
         self._watch = GpuWatch(nvml.WATCHED)
         self._probe = MemoryProbe()
-        self._walks: Lookups[list[Share]] = Lookups(_WALK_EVERY_S)
+        self._walks: Lookups[list[Usage]] = Lookups(_WALK_EVERY_S)
 
     def gpus(self, wait_s: float) -> Gpus:
         return self._owners.of_gpus(self._watch.read(wait_s), wait_s / 5)
 
-    def _walk(self) -> list[Share]:
+    def _walk(self) -> list[Usage]:
         started = time.thread_time()
-        shares = read_shares()
+        shares = read_usage()
         self._walks.keep_s = max(_WALK_EVERY_S, (time.thread_time() - started) / _WALK_CPU_SHARE)
         return shares
 

@@ -25,9 +25,10 @@ from tui.telemetry.model import Gpu, GpuProcess
 
 History = Sequence[float | None]
 
-# The rows that a GPU takes with its details. If all GPUs fit this way, they are all shown open.
-_OPEN_ROWS = 10
-# The readings that the pane draws, by the start of their names.
+# The rows that a GPU takes with its details. If all GPUs fit this way, all are expanded.
+_EXPANDED_ROWS = 10
+_HOT_C = 83
+# The pane explains a missing reading only if its name starts with one of these.
 _DRAWN_PREFIXES = (
     "util",
     "memory",
@@ -44,7 +45,9 @@ _DRAWN_PREFIXES = (
 
 
 def _gib(size: int) -> str:
-    return f"{size / 2**30:.{1 if 0 < size < 9.95 * 2**30 else 0}f}"
+    """With one decimal below 10 GiB."""
+    gib = size / 2**30
+    return f"{gib:.1f}" if gib > 0 and round(gib, 1) < 10 else f"{gib:.0f}"
 
 
 def _user_label(process: GpuProcess) -> str:
@@ -70,10 +73,10 @@ class _Columns:
 
     def __init__(self, width: int) -> None:
         self.name = 23 if width >= 116 else 0
-        self.graph = min(24, (width - self.name) // 7)
-        if width < 52:
-            self.graph = 8 if width >= 46 else 4 if width >= 38 else 0
-        self.bar = self.graph if width >= 52 else 0
+        if width >= 52:
+            self.graph = self.bar = min(24, (width - self.name) // 7)
+        else:
+            self.graph, self.bar = 8 if width >= 46 else 4 if width >= 38 else 0, 0
         self.power = 10 if width >= 84 else 6 if width >= 42 else 0
         self.clock = 9 if width >= 136 else 0
 
@@ -89,26 +92,26 @@ class GpusPane(ListPane[Gpu]):
 
     def __init__(self, view: ViewState) -> None:
         super().__init__(view)
-        self._all_open = False
+        self._all_expanded = False
         # Whether the selected GPU shows its details. None means that it does if they fit.
-        self._opened: bool | None = None
+        self._user_choice: bool | None = None
 
     @property
     def items(self) -> tuple[Gpu, ...]:
         return self.view.machine.gpus.devices
 
     @property
-    def _is_open(self) -> bool:
-        roomy = self.page_rows > len(self.items) + _OPEN_ROWS + 2
-        return roomy if self._opened is None else self._opened
+    def _selected_expanded(self) -> bool:
+        roomy = self.page_rows > len(self.items) + _EXPANDED_ROWS + 2
+        return roomy if self._user_choice is None else self._user_choice
 
     def choose(self) -> None:
-        self._opened = not self._is_open
+        self._user_choice = not self._selected_expanded
         self.select(self.cursor)
 
     def rows_above(self, width: int, height: int) -> list[Line]:
         gpus = self.view.machine.gpus
-        self._all_open = len(self.items) * _OPEN_ROWS < height
+        self._all_expanded = len(self.items) * _EXPANDED_ROWS < height
         if gpus.devices:
             return [_Columns(width).heading()]
         lead = mark("pending" if gpus.error == "Pending" else "skip")
@@ -116,7 +119,7 @@ class GpusPane(ListPane[Gpu]):
 
     def item_rows(self, gpu: Gpu, width: int, /, *, selected: bool) -> list[Line]:
         row = _row(gpu, _Columns(width))
-        if not (self._all_open or (selected and self._is_open)):
+        if not (self._all_expanded or (selected and self._selected_expanded)):
             return [row]
         return [row, *(Line("   ").extend(line) for line in _details(gpu, width - 3)), Line()]
 
@@ -126,7 +129,7 @@ class GpusPane(ListPane[Gpu]):
             for gpu in self.items
             for process in gpu.processes or ()
         ]
-        wanted = not self._all_open and (self.active or spare_rows > 1)
+        wanted = not self._all_expanded and (self.active or spare_rows > 1)
         rows = section("Processes", rows, width) if wanted else []
         height = min(spare_rows - len(rows) - 1, 24)
         return rows + _mean_graphs(self.items, width, height) if height > 1 else rows
@@ -142,7 +145,7 @@ class GpusPane(ListPane[Gpu]):
         driver, cuda = machine.gpus.driver_version, machine.gpus.cuda_version
         parts = [
             key_hint("enter", "details")
-            if self.active and self.items and not self._all_open
+            if self.active and self.items and not self._all_expanded
             else None,
             machine.host if machine.remote else "",
             driver and f"driver {driver}",
@@ -195,7 +198,7 @@ def _row(gpu: Gpu, columns: _Columns) -> Line:
     row.extend(Line(" ").extend(charts.bar(share, columns.bar - 1, "info")).fit(columns.bar))
     memory = MISSING if used is None or total is None else f"{_gib(used)}/{total / 2**30:.0f}G"
     row.right(memory, 8, charts.load_style(share, "info"))
-    hot = (gpu.temperature_c or 0) >= 83
+    hot = (gpu.temperature_c or 0) >= _HOT_C
     row.right(show(gpu.temperature_c, str), 4, "warn" if hot else "muted")
     limit = f"/{gpu.power_limit_w:.0f}" if gpu.power_limit_w and columns.power > 6 else ""
     row.right(show(gpu.power_w, lambda watts: f"{watts:.0f}{limit}W"), columns.power, "muted")
@@ -204,7 +207,7 @@ def _row(gpu: Gpu, columns: _Columns) -> Line:
     nobody = Line(MISSING if gpu.processes is None else "–", "muted")
     alarms = _alarms(gpu)
     # An alarm's symbol comes before the users' names, so that a narrow pane still shows it.
-    row.add(" ").extend(alarms[0].split(1)[0] if alarms else Line(" "))
+    row.add(" ").extend(alarms[0].split_at(1)[0] if alarms else Line(" "))
     return row.extend(joined([users or nobody, *alarms], "  "))
 
 
@@ -273,17 +276,22 @@ def _identity(process: GpuProcess, *, pid: bool) -> Line:
     return joined(parts, " ")
 
 
-def _command(process: GpuProcess) -> str:
+def _command_or_reason(process: GpuProcess) -> str:
     return process.command or next(iter(process.missing.values()), MISSING)
 
 
 def _process_row(gpu: Gpu, process: GpuProcess, width: int) -> Line:
     row = Line().right(str(gpu.index), 2, "bold").add(" ")
-    return row.extend(_identity(process, pid=width >= 70)).add(f" {_command(process)}", "muted")
+    return row.extend(_identity(process, pid=width >= 70)).add(
+        f" {_command_or_reason(process)}", "muted"
+    )
 
 
 def _process_in_full(process: GpuProcess, width: int) -> list[Line]:
-    first, command = Line("› ", "accent").extend(_identity(process, pid=True)), _command(process)
+    first, command = (
+        Line("› ", "accent").extend(_identity(process, pid=True)),
+        _command_or_reason(process),
+    )
     whole = joined([first, Line(command, "muted")], " ")
     if whole.width <= width:
         return [whole]

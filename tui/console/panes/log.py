@@ -114,7 +114,7 @@ class LogPane(Pane):
         line = text.with_matches(line, query) if query else line
         parts = []
         while wrap_at and line.width > wrap_at:
-            head, line = line.split(wrap_at)
+            head, line = line.split_at(wrap_at)
             parts.append(head)
         return severity, [*parts, line]
 
@@ -162,7 +162,7 @@ class LogPane(Pane):
                 number = "" if row.part else self._number(row.offset)
                 line.right(f"{number} ", digits, "muted")
             part = parts[row.part]
-            line.extend(part.split(self._scroll_cells)[1] if self._scroll_cells else part)
+            line.extend(part.split_at(self._scroll_cells)[1] if self._scroll_cells else part)
             chosen = row.offset in selection
             drawn.append(line.fit(width).with_role("selected") if chosen else line)
         return drawn

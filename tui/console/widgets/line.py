@@ -94,7 +94,7 @@ class Line:
         cell = Line(text, style).crop(width)
         return self.add_safe(" " * (width - cell.width)).extend(cell)
 
-    def split(self, width: int) -> tuple["Line", "Line"]:
+    def split_at(self, width: int) -> tuple["Line", "Line"]:
         """A wide character that lies across the cut goes to the second part."""
         head, tail = Line(), Line()
         for text, style in self.spans:
@@ -107,7 +107,7 @@ class Line:
         """A copy of at most `width` cells."""
         if self.width <= width:
             return Line().extend(self)
-        return self.split(width - 1)[0].add_safe("…" if width > 0 else "", "muted")
+        return self.split_at(width - 1)[0].add_safe("…" if width > 0 else "", "muted")
 
     def fit(self, width: int) -> "Line":
         """A copy of exactly `width` cells."""

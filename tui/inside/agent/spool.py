@@ -7,7 +7,7 @@ from . import wire
 
 
 class Spool:
-    """Kept in memory, because output is not yet masked."""
+    """Never written to disk, because the output may contain secrets."""
 
     def __init__(self) -> None:
         self.size_bytes = 0
@@ -21,20 +21,21 @@ class Spool:
         self._unsent.append((self._last_number, encoded))
         self.size_bytes += len(encoded)
 
-    def take(self, about_bytes: int) -> bytes:
+    def take(self, target_bytes: int) -> bytes:
         """The next frames to send. They are kept until acknowledged."""
         taken = bytearray()
-        while self._unsent and len(taken) < about_bytes:
+        while self._unsent and len(taken) < target_bytes:
             self._sent.append(self._unsent.popleft())
             taken += self._sent[-1][1]
         return bytes(taken)
 
     def acknowledge(self, number: int) -> None:
+        # After `rewind`, frames that did arrive may be waiting in `_unsent`.
         for frames in (self._sent, self._unsent):
             while frames and frames[0][0] <= number:
                 self.size_bytes -= len(frames.popleft()[1])
 
     def rewind(self) -> None:
-        """For a new link, on which all that is unacknowledged goes out again."""
+        """Queue the unacknowledged frames again, after a reconnection."""
         self._unsent.extendleft(reversed(self._sent))
         self._sent.clear()

@@ -19,7 +19,7 @@ _NOT_SUPPORTED_ON_DEVICE = 804
 _REFUSED_EXIT_CODE = 3
 
 # For `sh`, since build steps need it too. No compat folder has NVML, so that names the driver.
-DROP_OUTDATED = rf"""
+DROP_UNUSABLE_COMPAT_SCRIPT = rf"""
 # A compat libcuda fails with error 803 if it is older than the driver, and 804 on consumer GPUs.
 case $LD_LIBRARY_PATH in */compat*)
   folders=$(printf %s "$LD_LIBRARY_PATH" | tr : '\n')
@@ -37,7 +37,7 @@ esac
 def drop_unusable(spec: Spec) -> None:
     if "LD_LIBRARY_PATH" not in os.environ:
         return
-    script = DROP_OUTDATED + '\nprintf %s "$LD_LIBRARY_PATH"'
+    script = DROP_UNUSABLE_COMPAT_SCRIPT + '\nprintf %s "$LD_LIBRARY_PATH"'
     folders = os.fsdecode(subprocess.check_output(["/bin/sh", "-c", script])).split(":")
     os.environ["LD_LIBRARY_PATH"] = ":".join(folders)
     others = [f for f in folders if not ("/compat" in f and os.path.exists(f"{f}/libcuda.so.1"))]

@@ -68,5 +68,5 @@ def ask_in_child(role: str, spec: Spec) -> Tuple[Optional[int], bytes]:
 
 
 def kill_descendants() -> None:
-    kill.end_all(kill.own_descendants, grace_s=0)
+    kill.end_all(kill.own_descendants, kill_after_s=0)
     kill.reap_children()

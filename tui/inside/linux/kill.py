@@ -17,11 +17,12 @@ _GIVE_UP_S = 10.0
 def end_all(
     find: Callable[[], List[int]],
     wait: Callable[[float], None] = time.sleep,
-    grace_s: float = 2.0,
+    kill_after_s: float = 2.0,
 ) -> Set[int]:
     """Signal processes until `find` finds none. Returns all that it found.
 
-    Each gets SIGTERM and SIGCONT, and after `grace_s` SIGKILL.
+    Each gets SIGTERM and SIGCONT, and after `kill_after_s` SIGKILL. Keep that delay well below the
+    supervisor's limits for a stop, in `supervisor/stop_deadline.py` and `agent/client.py`.
     """
     started = time.monotonic()
     asked: Set[int] = set()
@@ -32,7 +33,7 @@ def end_all(
             return asked
         fresh = [pid for pid in alive if pid not in asked]
         asked.update(fresh)
-        if waited_s >= grace_s:
+        if waited_s >= kill_after_s:
             for pid in alive:
                 procfs.send(pid, signal.SIGKILL)
         for number in (signal.SIGTERM, signal.SIGCONT):

@@ -19,17 +19,18 @@ import tempfile
 from typing import Dict, List
 
 STANDARDS = ("98", "03", "11", "14", "17", "20", "23")
+# A script that rewrites each argument by the `case` rules, and then runs the real compiler.
 WRAPPER = """#!/bin/sh
 skip=
 for word; do
   shift
   [ -z "$skip" ] || { skip=; continue; }
   case $word in
-%s
+%(rules)s
   esac
   set -- "$@" "$word"
 done
-exec %s "$@" %s
+exec %(command)s "$@" %(added_flags)s
 """
 
 
@@ -40,13 +41,14 @@ def read(path: str) -> str:
         return file.read()
 
 
-def standard_rules(torch_folder: str) -> List[str]:
+def cxx_standard_rules(torch_folder: str) -> List[str]:
     settings = read(torch_folder + "/share/cmake/Torch/TorchConfig.cmake")
     needed = max(re.findall(r"CXX_STANDARD (\d+)", settings), default="")
     if needed not in STANDARDS:
         return []
     print(f"PyTorch's headers need C++{needed}. A request for an older standard is raised to it.")
     older = "|".join(f"-std=*++{each}" for each in STANDARDS[: STANDARDS.index(needed)])
+    # The rule replaces the option's last two digits.
     return [older + ") word=${word%??}" + needed + " ;;"]
 
 
@@ -54,7 +56,8 @@ def wrapper(compiler: List[str], rules: List[str], added: List[str]) -> str:
     if shutil.which("ccache") and "ccache" not in os.path.basename(compiler[0]):
         compiler = ["ccache", *compiler]
     command, flags = (" ".join(map(shlex.quote, words)) for words in (compiler, added))
-    return WRAPPER % ("\n".join("    " + rule for rule in rules), command, flags)
+    cases = "\n".join("    " + rule for rule in rules)
+    return WRAPPER % {"rules": cases, "command": command, "added_flags": flags}
 
 
 def find_toolkit() -> str:
@@ -63,13 +66,13 @@ def find_toolkit() -> str:
     if home:
         return home
     nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-    steps = subprocess.getoutput(f"{shlex.quote(nvcc)} --dryrun -E -x cu /dev/null")
-    found = re.search(r"_HERE_=(.*)/bin", steps)
+    dry_run_output = subprocess.getoutput(f"{shlex.quote(nvcc)} --dryrun -E -x cu /dev/null")
+    found = re.search(r"_HERE_=(.*)/bin", dry_run_output)
     return found.group(1) if found else os.path.dirname(os.path.dirname(nvcc))
 
 
-def require_same_cuda(torch_version: str, nvcc_version: str, home: str) -> None:
-    wanted = re.search(r"(?m)^cuda\b.*= *(?:None|['\"]((\d+)\.\d+))", torch_version)
+def require_same_cuda_major(version_py_text: str, nvcc_version: str, home: str) -> None:
+    wanted = re.search(r"(?m)^cuda\b.*= *(?:None|['\"]((\d+)\.\d+))", version_py_text)
     found = re.search(r"release ((\d+)\.\d+)", nvcc_version)
     if wanted and not wanted.group(1):
         sys.exit("error: this PyTorch was built without CUDA, so it cannot compile CUDA kernels.")
@@ -84,11 +87,13 @@ def toolkit_links(home: str, packages: str) -> Dict[str, str]:
     """A toolkit from pip or conda may lack cuBLAS and its like. PyTorch's packages have them."""
     links = {os.path.basename(path): path for path in glob.glob(glob.escape(home) + "/nvvm")}
     for path in glob.glob(glob.escape(home) + "/bin/*"):
+        # Every CUDA tool except nvcc, which gets a script.
         if re.match(r"cu|nv(?!cc$)|ptxas|fatbinary|bin2c", os.path.basename(path)):
             links["bin/" + os.path.basename(path)] = path
     roots = [*glob.glob(glob.escape(home) + "/targets/*"), home]
     root = next((each for each in roots if os.path.exists(each + "/include/cuda.h")), home)
-    libraries = next(filter(os.path.isdir, [root + "/lib64"]), root + "/lib")
+    libraries = root + "/lib64" if os.path.isdir(root + "/lib64") else root + "/lib"
+    # Only a complete toolkit has this header.
     if os.path.exists(root + "/include/cusparse.h"):
         return dict(links, include=root + "/include", lib64=libraries)
     # The toolkit's own files come last, and so win.
@@ -99,6 +104,7 @@ def toolkit_links(home: str, packages: str) -> Dict[str, str]:
     for folder in [*(each + "/lib" for each in nvidia), libraries]:
         for path in sorted(glob.glob(glob.escape(folder) + "/*")):
             name = os.path.basename(path)
+            # The linker also needs the name without a version.
             links["lib64/" + name] = links["lib64/" + re.sub(r"\.so\..*", ".so", name)] = path
     return links
 
@@ -147,7 +153,7 @@ def main() -> None:
     if spec is None or spec.origin is None:
         sys.exit("ModuleNotFoundError: No module named 'torch'")
     torch_folder = os.path.dirname(spec.origin)
-    rules = standard_rules(torch_folder)
+    rules = cxx_standard_rules(torch_folder)
     scripts = {"bin/c++": wrapper(shlex.split(os.environ.get("CXX") or "c++"), rules, [])}
     links: Dict[str, str] = {}
     exports, nvcc_version = {"TORCH_NO_COMPILER_WRAPPER": "1"}, ""
@@ -155,7 +161,7 @@ def main() -> None:
     if with_cuda:
         home = find_toolkit()
         nvcc_version = subprocess.getoutput(shlex.quote(home + "/bin/nvcc") + " --version")
-        require_same_cuda(read(torch_folder + "/version.py"), nvcc_version, home)
+        require_same_cuda_major(read(torch_folder + "/version.py"), nvcc_version, home)
         if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
             os.environ["TORCH_CUDA_ARCH_LIST"] = pytorchs_architectures()
         listed = exports["TORCH_CUDA_ARCH_LIST"] = os.environ["TORCH_CUDA_ARCH_LIST"]

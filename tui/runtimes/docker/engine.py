@@ -25,7 +25,7 @@ DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 @dataclass(frozen=True)
 class Endpoint:
     address: str
-    # None where the address came from DOCKER_HOST or was found by looking.
+    # None where the address came from DOCKER_HOST or from trying the usual sockets.
     context: str | None = None
 
     @property
@@ -100,17 +100,18 @@ def find_endpoint(settings: Settings) -> Endpoint:
     )
     if context and context != "default":
         return Endpoint(_context_address(context), context)
-    own = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
-    sockets = [DEFAULT_ADDRESS.removeprefix("unix://"), f"{own}/docker.sock"]
-    sockets += [f"{own}/podman/podman.sock", "/run/podman/podman.sock"]
+    runtime_dir = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    sockets = [DEFAULT_ADDRESS.removeprefix("unix://"), f"{runtime_dir}/docker.sock"]
+    sockets += [f"{runtime_dir}/podman/podman.sock", "/run/podman/podman.sock"]
     usable = next((path for path in sockets if os.access(path, os.W_OK)), None)
     return Endpoint(f"unix://{usable}" if usable else DEFAULT_ADDRESS)
 
 
 def _context_address(name: str) -> str:
-    """Not from the SDK's `ContextAPI`, which finds no context until a config.json exists.
+    """The address of a Docker context, read from its file.
 
-    `docker context create` does not write that file, and the SDK then searches the current folder.
+    The SDK's `ContextAPI` finds no context until a config.json exists, which `docker context
+    create` does not write.
     """
     contexts = _config_folder() / "contexts/meta"
     described = _read_json(contexts / hashlib.sha256(os.fsencode(name)).hexdigest() / "meta.json")
@@ -124,7 +125,7 @@ def _context_address(name: str) -> str:
 
 
 def configured_proxies(endpoint: Endpoint) -> dict[str, str]:
-    """Those that `docker run` would take from the client's config.json."""
+    """The proxy variables that `docker run` would take from the client's config.json."""
     by_engine = _read_json(_config_folder() / "config.json").get("proxies") or {}
     chosen = by_engine.get(endpoint.address) or by_engine.get("default") or {}
     return {
@@ -136,16 +137,16 @@ def configured_proxies(endpoint: Endpoint) -> dict[str, str]:
 
 
 def open_client(endpoint: Endpoint, timeout_s: int = 120) -> "DockerClient":
-    """A client that has had its first answer. Raises `StokerError`."""
+    """A connected client. Raises `StokerError`."""
     import docker
     from docker.context import ContextAPI
     from docker.utils import kwargs_from_env
 
-    with explained(endpoint, "Cannot use Docker"):
+    with translating_errors(endpoint, "Cannot use Docker"):
         options: dict[str, Any] = {"base_url": endpoint.address}
         if endpoint.socket_path is None:
-            of_context = endpoint.context and ContextAPI.kwargs_from_context(endpoint.context)
-            options["tls"] = (of_context or kwargs_from_env()).get("tls")
+            context_options = endpoint.context and ContextAPI.kwargs_from_context(endpoint.context)
+            options["tls"] = (context_options or kwargs_from_env()).get("tls")
         try:
             return docker.DockerClient(timeout=timeout_s, version="auto", **options)
         except ImportError:
@@ -156,7 +157,7 @@ def open_client(endpoint: Endpoint, timeout_s: int = 120) -> "DockerClient":
 
 
 @contextlib.contextmanager
-def explained(endpoint: Endpoint, failure: str, next_step: str = "") -> Iterator[None]:
+def translating_errors(endpoint: Endpoint, failure: str, next_step: str = "") -> Iterator[None]:
     """Turn the SDK's exceptions into one message that keeps the engine's own words."""
     from docker.errors import APIError, DockerException
     from urllib3.exceptions import HTTPError

@@ -45,7 +45,7 @@ class DockerRuntime(ContainerRuntime):
         return engine.open_client(self._endpoint).api
 
     def _explained(self, failure: str, advice: str = "") -> contextlib.AbstractContextManager[None]:
-        return engine.explained(self._endpoint, failure, advice)
+        return engine.translating_errors(self._endpoint, failure, advice)
 
     @cached_property
     def _engine_traits(self) -> Traits:

@@ -45,6 +45,11 @@ def features_of(server: Object, *, remote: bool) -> ServerFeatures:
 def _listed_gpus(selection: str) -> Iterator[Gpu]:
     present = gpus.read_gpus()
     for name in gpus.listed_names(selection):
+        if name.startswith("MIG-"):
+            raise StokerError(
+                f"Stoker cannot give the MIG instance {name} to an LXD container.",
+                "Name a whole GPU, or use `--runtime docker`.",
+            )
         gpu = gpus.find_gpu(name, present)
         if gpu is None or not gpu.pci_address:
             raise StokerError(
