@@ -7,6 +7,7 @@ from tests.runtimes.support import launch, make_runtime
 from tests.standins import nvml
 from tui.base.errors import StokerError
 from tui.recipes.hardware import read_hardware
+from tui.runtimes.lxd.specification import ServerFeatures, gpu_devices
 from tui.telemetry import gpus
 from tui.telemetry.model import Gpu, Gpus
 
@@ -89,7 +90,7 @@ def test_the_start_of_a_uuid_names_one_gpu(tmp_path, cards):
     assert "0000:17:00.0" in asking_for("GPU-bbbb2222", "lxd", tmp_path).equivalent()
 
 
-def test_lxd_refuses_a_mig_instance_and_does_not_take_its_whole_gpu(tmp_path, cards):
+def test_lxd_refuses_a_mig_instance_and_does_not_take_its_whole_gpu(cards):
     cards()
     with pytest.raises(StokerError, match="cannot give the MIG instance"):
-        asking_for("MIG-bbbb2222", "lxd", tmp_path).equivalent()
+        gpu_devices("MIG-bbbb2222", ServerFeatures())
