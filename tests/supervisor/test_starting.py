@@ -26,7 +26,7 @@ def damaged(tmp_path):
 
 
 def test_a_supervisor_that_cannot_be_imported(tmp_path, stoker_home, damaged):
-    env = damaged("runs/supervisor.py", "import a_lost_dependency")
+    env = damaged("supervisor/main.py", "import a_lost_dependency")
     done = stoker("run", "--detach", "true", cwd=tmp_path, env=env, expect=1)
     assert "a_lost_dependency" in done.stderr
     assert "Traceback" not in done.stderr
@@ -42,7 +42,7 @@ def test_a_runtime_that_cannot_be_made_fails_the_run_with_its_cause(tmp_path, da
 def test_ctrl_c_while_the_supervisor_starts_leaves_nothing(tmp_path, stoker_home, damaged):
     mark = tmp_path / "starting"
     slow = f"sys.stdin.read(); open({str(mark)!r}, 'w'); threading.Event().wait(120)"
-    env = environment(damaged("runs/supervisor.py", slow))
+    env = environment(damaged("supervisor/main.py", slow))
     with subprocess.Popen([*COMMAND, "run", "true"], cwd=tmp_path, env=env) as process:
         wait_for(mark.exists, "the supervisor")
         (supervisor,) = psutil.Process(process.pid).children()

@@ -296,7 +296,8 @@ class ContainerRuntime(ExecRuntime):
             lambda message: report(LaunchProgress(message)),
         )
         report(LaunchProgress(f"Preparing {self.name}"))
-        # This also restores files that a cleaner of /var/tmp has deleted.
+        # Not left to `_operate`: with containerd, a command that ends without reading a large
+        # input hangs. This also restores files that a cleaner of /var/tmp has deleted.
         bundle.install(self._start, python).require(f"Cannot prepare {self.name}")
         home = layout.home_folder()
         trust = environment.git_configuration(self.plan.source, place.source)
