@@ -41,3 +41,10 @@ def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    # Builds run at a low priority, so the other workers' tests can slow a heavy one a lot.
+    for item in items:
+        if item.get_closest_marker("heavy") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(900))
