@@ -65,6 +65,7 @@ def test_the_verdict_follows_the_gpus_and_the_driver(tmp_path, venv):
     assert "cannot be told" in problems["kernels"]
 
 
+@pytest.mark.heavy
 def test_an_extension_is_judged_against_the_installed_pytorch(tmp_path, venv):
     extension = library(tmp_path / "ext.so", EXTENSION, install_torch(venv), language="c++")
     unnamed = wheel(tmp_path, {"ext.so": extension})

@@ -66,6 +66,7 @@ def plain_outlines():
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.heavy
 def test_every_example_in_every_form(form, diagnose_bytes):
     found = {text: outline(diagnose_bytes(FORMS[form](text))) for text in plain_outlines()}
     assert found == plain_outlines()

@@ -33,6 +33,7 @@ def set_aside(stoker_home):
     )
 
 
+@pytest.mark.heavy
 def test_a_cleared_option_is_no_longer_in_force(tree, where):
     build(tree, *where, "--set", "cmake_args=-DNOTE=old")
     assert note(tree) == "old"
@@ -62,6 +63,7 @@ def test_retry_gives_a_command_a_variable_and_keeps_a_secret_one_by_name(tmp_pat
 
 
 @pytest.mark.parametrize("gone", ["build", "build/Makefile"])
+@pytest.mark.heavy
 def test_retry_configures_again_when_the_tree_is_gone(tree, gone):
     source = (tree / "answer.c").read_text()
     (tree / "answer.c").write_text("broken")
@@ -103,6 +105,7 @@ def test_each_build_folder_has_options_of_its_own(tree):
         assert not notes(tree)
 
 
+@pytest.mark.heavy
 def test_fresh_removes_only_what_a_build_made(tree, stoker_home, where):
     with (tree / "CMakeLists.txt").open("a") as file:
         file.write('file(WRITE ${CMAKE_SOURCE_DIR}/generated.h "")\n')

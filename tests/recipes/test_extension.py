@@ -46,6 +46,7 @@ def set_torchs_cuda(environment, literal):
     version.write_text(f'__version__ = "2.14.1"\ncuda = {literal}\n')
 
 
+@pytest.mark.heavy
 def test_kernels_are_built_and_a_second_checkout_hits_the_cache(tmp_path, torch_environment):
     require_program("ccache")
     first = build_extension(checkout(tmp_path / "a", "extension"), torch_environment, *SM_80)
@@ -63,6 +64,7 @@ def test_kernels_are_built_and_a_second_checkout_hits_the_cache(tmp_path, torch_
     assert imports(torch_environment, "extension")
 
 
+@pytest.mark.heavy
 def test_a_wheel_without_the_kernels_fails_and_is_not_installed(tmp_path, torch_environment):
     tree = checkout(tmp_path, "extension")
     flags = [*SM_80, "--install", "--env", "OWN_SWITCH=WITH_CUDA", "--env", "OWN_LIST=9.0"]
@@ -81,6 +83,7 @@ def test_a_wheel_without_the_kernels_fails_and_is_not_installed(tmp_path, torch_
     assert imports(torch_environment, "extension")
 
 
+@pytest.mark.heavy
 def test_a_pytorch_without_cuda_is_named_before_anything_is_compiled(tmp_path, torch_environment):
     set_torchs_cuda(torch_environment, None)
     tree = checkout(tmp_path, "extension")

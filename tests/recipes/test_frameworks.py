@@ -66,6 +66,7 @@ def test_the_checkout_selects_the_recipe(tmp_path, layers, recipe):
     assert catalog.detect(checkout(tmp_path, *layers)).recipe.name == recipe
 
 
+@pytest.mark.heavy
 def test_paddle_builds_for_the_detected_gpus_and_not_again(tmp_path, offline_pip, two_gpus):
     require_program("cmake")
     tree = checkout(tmp_path, "paddle")

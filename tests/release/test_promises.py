@@ -48,6 +48,7 @@ def start_with_release(request, tmp_path, gated):
     return start
 
 
+@pytest.mark.heavy
 def test_a_run_that_a_release_started_is_controlled_and_finished(start_with_release, gated, where):
     run = start_with_release("--jobs", "1", *where)
     wait_for_jobs(run, 1)

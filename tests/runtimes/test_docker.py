@@ -281,6 +281,7 @@ def test_a_dockerfile_is_built_followed_and_cleaned_up(docker_engine, source):
     assert not docker_engine.containers()
 
 
+@pytest.mark.heavy
 def test_a_snapshot_spares_the_next_person_the_setup(docker_engine, source, monkeypatch, tmp_path):
     stoker("build", "--recipe", "tiny.toml", *docker_engine.flags, cwd=source, expect=0)
 

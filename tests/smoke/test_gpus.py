@@ -220,6 +220,7 @@ def test_a_cpu_library_does_not_pass_for_a_gpu_one(demo, machine):
     assert outcome.causes == ["smoke-cpu-fallback"]
 
 
+@pytest.mark.heavy
 def test_after_a_hang_it_finds_the_setting_that_helps(nccl, machine):
     configure(deadline_s=10)
     outcome = smoke(*nccl, env=machine(2, NCCL_STANDIN_HANGS_UNLESS="NCCL_SHM_DISABLE"))

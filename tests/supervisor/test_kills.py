@@ -63,6 +63,7 @@ def test_sigkill_during_the_build(gated, name, ending, paused):
 
 @pytest.mark.parametrize("stage", ["setup", "configure", "install"])
 @pytest.mark.parametrize("name", ["supervisor", "agent"])
+@pytest.mark.heavy
 def test_sigkill_in_another_stage_and_a_retry_at_once(gated, name, stage):
     gated.remove("hold")
     gated.touch(f"hold-{stage}")
@@ -103,6 +104,7 @@ def test_sigkill_before_the_launch(gated):
     assert (gated.path / "linked").exists()
 
 
+@pytest.mark.heavy
 def test_sigkill_during_the_smoke_test(gated, tmp_path):
     env = fault("hung", FAULT_RELEASE=str(tmp_path / "release"))
     run = detach("demo", "--set", "quick=true", cwd=tmp_path, env=env)
@@ -225,6 +227,7 @@ def test_of_two_consoles_one_is_killed(gated):
 
 
 @pytest.mark.parametrize("name", ["supervisor", "agent"])
+@pytest.mark.heavy
 def test_sigkill_of_a_paused_build_in_a_container(gated, docker_engine, name):
     run = build_with_one_job_done(gated, *docker_engine.flags)
     control.send(folder(run), "pause")
