@@ -2,7 +2,7 @@ from functools import partial
 
 from tests.checks.cases import case
 from tui.checks.source import LineEndings, Ownership, Submodules
-from tui.checks.tools import SURVEYED_MODULES, FoundTool, Python
+from tui.checks.tools import ALWAYS_REPORTED_MODULES, FoundTool, Python
 from tui.cuda.tables import load_tables
 from tui.model.plan import Step
 
@@ -58,8 +58,8 @@ CASES = [
     case("python", "fail", python(bits=32), says="32-bit"),
     case("python", "fail", Python(name="python3.10"), says="python3.10 is not on PATH"),
     case("python", "warn", python(headers=False), says="python3-dev"),
-    *(module_case(name, "pass", "24.0") for name in SURVEYED_MODULES),
-    *(module_case(name, "fail", None) for name in SURVEYED_MODULES),
+    *(module_case(name, "pass", "24.0") for name in ALWAYS_REPORTED_MODULES),
+    *(module_case(name, "fail", None) for name in ALWAYS_REPORTED_MODULES),
     module_case("protobuf", "fail", "5.29.1", ">=3.20,<4", "'protobuf>=3.20,<4'"),
     module_case("torch", "pass", "2.6.0a0+git1234", ">=2.6"),
 ]

@@ -98,6 +98,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     "command",
     ["pip wheel --no-index --no-build-isolation -w dist .", "build --no-isolation --wheel"],
 )
+@pytest.mark.heavy
 def test_python_builds_are_governed_through_their_backend(start, source, command):
     pytest.importorskip(command.split()[0])
     require_program("ninja")

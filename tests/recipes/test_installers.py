@@ -51,6 +51,7 @@ def archive(tmp_path):
 
 
 @pytest.mark.parametrize("program", ["pip", "uv"])
+@pytest.mark.heavy
 def test_the_compilers_output_and_progress_show_and_a_stop_leaves_nothing(
     tmp_path, archive, program
 ):

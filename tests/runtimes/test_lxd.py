@@ -57,6 +57,7 @@ def test_shared_folders_limits_and_an_image_with_no_python(make, lxd_engine, tmp
     assert runtime.run(hog).exit_code == 137
 
 
+@pytest.mark.heavy
 def test_a_retry_starts_a_stopped_container_and_a_snapshot_holds_the_setup(make, lxd_engine):
     first = make()
     launch(first)

@@ -46,6 +46,7 @@ def test_three_ranks_train_and_the_environment_is_left_untouched(demo):
         ("gpu-oom", "all-reduce", "gpu-oom", "rank 1: RuntimeError: CUDA out of memory"),
     ],
 )
+@pytest.mark.heavy
 def test_a_fault_in_one_rank_is_named(demo, name, rung, cause, words):
     outcome = smoke(*demo, "--ranks", "3", env=fault(name))
 
@@ -65,6 +66,7 @@ def test_a_crashed_rank_leaves_its_own_log_and_stack(demo):
     assert "in misbehave" in outcome.log
 
 
+@pytest.mark.heavy
 def test_a_hung_rank_is_told_from_those_that_wait_for_it(demo):
     configure(deadline_s=12)
     outcome = smoke(*demo, "--ranks", "3", env=fault("hung"))

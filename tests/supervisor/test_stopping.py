@@ -193,6 +193,7 @@ def test_the_agent_is_frozen(gated):
     assert not gated.processes()
 
 
+@pytest.mark.heavy
 def test_the_docker_daemon_freezes_during_the_build(gated, docker_engine):
     run = detach("run", "--jobs", "2", *docker_engine.flags, "make", cwd=gated.path)
     wait_for_jobs(run, 2)
