@@ -19,15 +19,15 @@ LONGEST_FLOOR_S = 30
 # No schedule can build a job that takes nearly all of the memory beside Stoker and its reserve.
 LARGEST_JOB_SHARE = 0.8
 
-# The policy's constants were chosen on the first group, on mixtures of its jobs, and on the scale
-# model. Of the second group, only RocksDB had no part in choosing a rule.
-TUNING = ("nccl", "flash-attn", "paddle-third-party")
-HELD_OUT = ("rocksdb", "lightgbm", "causal-conv1d", "mixed")
+# The policy's rules and constants were chosen on the first group, on mixtures of its jobs with
+# causal-conv1d's, and on the scale model. LightGBM and XGBoost had no part in that.
+TUNING = ("nccl", "flash-attn", "paddle-third-party", "rocksdb")
+HELD_OUT = ("lightgbm", "mixed")
 # Not a recording of one build: the jobs of these three, one project after another.
 MIXED = ("lightgbm", "causal-conv1d", "nccl")
 # CPUs and GiB. Most recordings need under 2 GiB for each CPU, so the first row has less.
 MACHINES = (
-    *((8, 2), (8, 4), (16, 2), (16, 4), (16, 8), (32, 3), (32, 6), (32, 16), (64, 12)),
+    *((16, 4), (16, 8), (32, 3), (32, 6), (32, 16), (64, 12)),
     *((8, 16), (16, 32), (32, 64), (64, 256), (128, 512)),
 )
 

@@ -7,6 +7,7 @@ is a name in traces/ or a path. With none, it plays every case in which full wid
 
 import argparse
 import itertools
+import math
 import shlex
 import shutil
 import subprocess
@@ -19,6 +20,8 @@ from governor_builds import CAP_MIB, HELD_OUT, TUNING, case_of
 from governor_trial import run, stoker
 
 PLAYER = Path(__file__).resolve().with_name("replaycc.c")
+# Real jobs drift apart, so a width that the simulator finds too wide may survive.
+SEARCH_FROM_RATIO = 1.15
 
 
 def write_replay(folder, build):
@@ -52,20 +55,12 @@ class Replays:
         return folder
 
     def best_fixed(self, build):
-        """The widest -j that survives, searched from where the simulator puts it."""
-
-        def attempt(width):
-            return run(self.checkout(build), ["make", f"-j{width}"], CAP_MIB)
-
-        width = simulator.best_fixed(build)[0]
-        step, trial = max(1, width // 25), attempt(width)
-        while trial.succeeded and (wider := attempt(width + step)).succeeded:
-            width, trial = width + step, min(trial, wider, key=lambda t: t.seconds)
-            if width >= build.slots:
+        """The widest -j that survives, searched from above where the simulator puts it."""
+        widest = min(build.slots, math.ceil(simulator.best_fixed(build)[0] * SEARCH_FROM_RATIO))
+        for width in range(widest, 0, -max(1, widest // 25)):
+            trial = run(self.checkout(build), ["make", f"-j{width}"], CAP_MIB)
+            if trial.succeeded:
                 break
-        while not trial.succeeded and width > step:
-            width -= step
-            trial = attempt(width)
         return width, trial
 
     def alone(self, build):

@@ -7,14 +7,16 @@ It plays the tuning recordings, on idle CPUs and on busy ones, and the scale mod
 import argparse
 import contextlib
 import math
+from collections import defaultdict
 from statistics import geometric_mean
 from unittest.mock import patch
 
 import governor_simulator as simulator
 from governor_builds import TUNING, modelled, varied
+from governor_model import SHAPES
 
 from tui.inside.governor import forecast, policy, scheduler
-from tui.inside.governor.curves import Sample
+from tui.inside.governor.curves import Sample, sample_of
 from tui.inside.governor.job import TrackedJob
 from tui.inside.governor.records import Records
 
@@ -38,8 +40,13 @@ def _observe_wall_time(self, memory, now, waited_s=0):
     _observe(self, memory, now)
 
 
-def _demand_in_any_room(job, of, is_largest, room, now):
-    return _demand(job, of, is_largest, math.inf, now)
+def _demand_by_arrival(job, of, is_largest, now):
+    demand = _demand(job, of, is_largest, now)
+    return demand._replace(rank=job.born_at) if job.started else demand
+
+
+def _stay_as_it_is(job):
+    return sample_of([job.memory], job.progress_s + forecast.GROWTH_S)
 
 
 # What to replace, to switch each rule off.
@@ -48,23 +55,24 @@ RULES = {
     "CPU waits left out": (TrackedJob, "observe", _observe_wall_time),
     "running jobs as evidence": (Records, "add_running", lambda *_: None),
     "size classes": (Records, "of_each_size", lambda _: []),
-    "growth prior": (forecast, "MOST_GROWTH_RATIO", 1.25),
-    "room to outlast": (scheduler, "OUTLAST_RATIO", 0),
+    "matching by size": (forecast, "SIZE_WEIGHT", 0),
+    "outgrown records dropped": (forecast, "OUTGROWN_RATIO", math.inf),
+    "mean of records": (forecast, "NEAREST", 1),
+    "guess from growth": (forecast, "_extrapolate", _stay_as_it_is),
+    "late phases": (forecast, "FALLEN_SHARE", 0),
+    "room to outlast": (forecast, "OUTLAST_RATIO", 0),
     "room to outgrow": (scheduler, "OUTGROW_SHARE", 0),
     "reserve for the first job": (policy, "decide", _changing_jobs(near_need=-math.inf)),
-    "order by need": (scheduler, "_demand", _demand_in_any_room),
-    "first job gives way": (policy, "_safe_order", lambda queue, _: queue),
-    "doubt of other folders": (forecast, "FAMILY_DISTANCE", math.inf),
-    "finishing jobs": (policy, "FINISHING_SHARE", 0),
+    "order of started jobs": (scheduler, "_demand", _demand_by_arrival),
     "start margin": (policy, "START_MARGIN_SHARE", 0),
-    "overcommit": (policy, "OVERCOMMIT_SHARE", 0),
-    "slow start": (policy, "SLOW_START_SHARE", 1),
+    "prior peak": (scheduler, "PRIOR_SLOTS", 0),
     "backfill": (policy, "decide", _changing_jobs(overdue=True)),
     "long jobs first": (scheduler, "LONG_FIRST_RATIO", 0),
 }
 
 
-def report(title, off, builds):
+def report(title, off, builds, baseline=None):
+    """Returns the mean seconds of each recording's first builds, and of its second builds."""
     with contextlib.ExitStack() as stack:
         for rule in off:
             stack.enter_context(patch.object(*RULES[rule]))
@@ -72,25 +80,34 @@ def report(title, off, builds):
         busy = [b._replace(cpu_share=BUSY_CPU_SHARE) for b in builds[::SEEDS] if b.slots <= 16]
         outcomes = [outcome for r in results for outcome in (r.first, r.second)]
         outcomes += map(simulator.governed, busy)
-        models = [simulator.governed(modelled(shape)) for shape in ("roomy", "tight")]
-    outcomes += models
+        models = {
+            shape: [simulator.governed(modelled(shape, seed + 1)) for seed in range(SEEDS)]
+            for shape in SHAPES
+        }
+    groups = defaultdict(list, models)
+    for build, result in zip(builds, results, strict=True):
+        groups[f"{build.name.split()[0]}, first"].append(result.first)
+        groups[f"{build.name.split()[0]}, second"].append(result.second)
+    seconds = {name: geometric_mean(o.seconds for o in group) for name, group in groups.items()}
+    loss, worst = max((s / (baseline or seconds)[name] - 1, name) for name, s in seconds.items())
     print(
-        f"{title:26} first {geometric_mean(r.speed for r in results):.2f} | "
+        f"{title:30} first {geometric_mean(r.speed for r in results):.2f} | "
         f"second {geometric_mean(r.over_floor for r in results):.2f} | "
-        f"roomy {models[0].seconds:.0f} s, tight {models[1].seconds:.0f} s | "
-        f"{sum(o.repeats for o in outcomes)} repeats in {len(outcomes)} builds",
+        f"{sum(o.repeats > 0 for o in outcomes)} of {len(outcomes)} builds repeat | "
+        f"{loss:.0%} longer on {worst}",
         flush=True,
     )
+    return seconds
 
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     builds = [varied(build, seed) for build in simulator.cases(TUNING) for seed in range(SEEDS)]
-    report("all rules", [], builds)
+    baseline = report("all rules", [], builds)
     for rule in RULES:
-        report(f"no {rule}", [rule], builds)
+        report(f"no {rule}", [rule], builds, baseline)
     # What is left admits jobs on one predicted peak each.
-    report("none of them", RULES, builds)
+    report("none of them", RULES, builds, baseline)
 
 
 if __name__ == "__main__":

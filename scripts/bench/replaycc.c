@@ -3,10 +3,12 @@
  *   replaycc [-c SOURCE] -o TARGET
  *
  * TARGET.steps holds the microseconds of a step, and then the KiB to hold in each step. Time is
- * counted in steps, so a stopped job makes no progress. SOURCE is there only to be seen.
+ * counted in steps, so a stopped job makes no progress. A step includes the CPU time of its page
+ * faults, as it did in the recording. SOURCE is there only to be seen.
  */
 #include <stdio.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 static const long MOST_BYTES = 1L << 36;
@@ -31,11 +33,13 @@ int main(int argc, char **argv) {
     if (heap == MAP_FAILED) return fail("mmap");
     madvise(heap, MOST_BYTES, MADV_NOHUGEPAGE);
     while (fscanf(steps, "%ld", &kib) == 1) {
+        clock_t began = clock();
         long wanted = kib * 1024 / page * page;
         if (wanted < held) madvise(heap + wanted, held - wanted, MADV_DONTNEED);
         for (long at = held; at < wanted; at += page) ((volatile char *)heap)[at] = 1;
         held = wanted;
-        usleep(step_us);
+        long left_us = step_us - (clock() - began) * 1000000 / CLOCKS_PER_SEC;
+        if (left_us > 0) usleep(left_us);
     }
     return fputs("done\n", out) < 0 || fclose(out) ? fail(target) : 0;
 }

@@ -29,12 +29,13 @@ def test_a_jobs_end_wakes_the_agent_once_and_it_polls_for_a_moment(running):
     arrivals.review([job(running.pid, started=True), job(mib=50)], LIMIT, 1)
     if not arrivals.exits.is_supported:
         pytest.skip("this kernel has no pidfd_open")
-    assert arrivals.wait_s(1, has_found_any=False) == math.inf
+    assert arrivals.wait_s(1, has_news=False) == math.inf
     running.stdin.close()
     assert select.select([arrivals.exits], [], [], 30)[0]
-    assert arrivals.wait_s(2, has_found_any=False) < 0.01
+    assert arrivals.exits.count_new() == 1
+    assert arrivals.wait_s(2, has_news=True) < 0.01
     assert not select.select([arrivals.exits], [], [], 0)[0]
-    assert arrivals.wait_s(3, has_found_any=False) == math.inf
+    assert arrivals.wait_s(3, has_news=False) == math.inf
     arrivals.stop()
 
 
@@ -43,12 +44,12 @@ def test_waiting_jobs_that_stay_tiny_cause_no_polling(running):
     arrivals.review([job(running.pid, started=True), *[job(mib=1)] * 200], LIMIT, 1)
     running.stdin.close()
     running.wait()
-    assert not arrivals.exits.has_news()
-    assert arrivals.wait_s(2, has_found_any=True) == math.inf
+    assert arrivals.exits.count_new() == 0
+    assert arrivals.wait_s(2, has_news=True) == math.inf
 
 
 def test_without_pidfds_it_polls_all_the_time(running, monkeypatch):
     monkeypatch.delattr("os.pidfd_open", raising=False)
     arrivals = Arrivals(0, AMPLE_PER_SLOT)
     arrivals.review([job(running.pid, started=True), job(mib=50)], LIMIT, 1)
-    assert arrivals.wait_s(100, has_found_any=False) < 0.01
+    assert arrivals.wait_s(100, has_news=False) < 0.01

@@ -49,6 +49,16 @@ def test_drain_finishes_the_running_jobs_and_gives_their_memory_back(start, sour
     assert step.result(60).exit_code == 0
 
 
+def test_a_job_that_only_looks_like_a_brief_shell_command_is_held(start, source):
+    (source / "job.sh").write_text("./hog job$$.o 1 0 open\n")
+    (source / "Makefile").write_text("all: a b c d\na b c d:\n\t@echo $@; . ./job.sh\n")
+    build = start(jobs=2)
+    step = build.begin("make")
+    build.wait_until(lambda view: (view.running, view.held) == (2, 2), "two of four jobs")
+    (source / "open").touch()
+    assert step.result(60).exit_code == 0
+
+
 def test_a_limit_beyond_the_tools_width_is_pointed_out(start, source):
     write_jobs(source, hogs(4, 0, 0, "open"))
     build = start(jobs=2)

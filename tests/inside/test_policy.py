@@ -34,7 +34,6 @@ demands = st.builds(
     rank=sizes,
     overdue=st.booleans(),
     may_end=st.booleans(),
-    is_guess=st.booleans(),
 )
 snapshots = st.builds(
     PolicyInput,
@@ -45,7 +44,7 @@ snapshots = st.builds(
     shortfall=st.just(0) | sizes,
     draining=st.booleans(),
     spare_last=st.booleans(),
-    share=st.builds(Share, st.integers(-500, 20000), sizes, st.just(True), st.floats(0.01, 1)),
+    share=st.builds(Share, st.integers(-500, 20000), sizes, st.just(True)),
 )
 
 
@@ -57,7 +56,9 @@ def test_any_snapshot_gets_a_sane_decision(snapshot):
     may_run = started if snapshot.draining else {job.id for job in snapshot.jobs}
     assert len(decision.run) <= snapshot.limit
     assert decision.run <= may_run
-    assert not decision.run & set(decision.evict)
+    assert not decision.run & {*decision.evict, *decision.standby}
+    assert set(decision.standby) <= may_run
+    assert not decision.standby or len(decision.run) == snapshot.limit
     assert set(decision.evict) <= {job.id for job in snapshot.jobs if job.may_end}
     assert snapshot.shortfall or (not decision.evict and bool(decision.run) == bool(may_run))
     if snapshot.jobs and snapshot.spare_last:
@@ -96,27 +97,17 @@ def test_no_job_takes_the_room_of_one_that_is_held_half_grown():
     assert chosen([leader, demand(1, 700, memory=20, started=True), light], room=560) == {0}
 
 
-def test_only_a_job_that_is_nearly_done_may_borrow_what_the_first_needs_to_finish():
+def test_no_job_takes_what_the_first_needs_to_finish():
     first = demand(0, 500, 500, 900, memory=500, started=True)
     growing = demand(1, 60, 0, 0, memory=20, started=True, near_need=5)
-    nearly_done = demand(2, 310, 0, 0, memory=300, started=True, near_need=5)
-    assert chosen([first, growing, nearly_done], room=420) == {0, 1, 2}
-    assert chosen([first, growing, nearly_done], room=400) == {0, 2}
-    assert chosen([first, growing, nearly_done._replace(is_guess=True)], room=400) == {0}
+    assert chosen([first, growing], room=420) == {0, 1}
+    assert chosen([first, growing], room=400) == {0}
 
 
-def test_a_job_that_cannot_finish_waits_for_others_to_make_room():
-    giant = demand(0, 900, memory=500, started=True, is_guess=True, near_need=5)
-    half_grown = demand(1, 200, memory=100, started=True, near_need=5)
-    assert chosen([giant, half_grown], room=150) == {1}
-    assert chosen([giant, half_grown._replace(is_guess=True)], room=150) == {0}
-
-
-def test_builds_that_know_nothing_yet_divide_the_slots():
-    jobs = [demand(n, 2, memory=1, started=n < 4, is_guess=True) for n in range(12)]
-    snapshot = PolicyInput(jobs, 12, 1000, MOMENTS_S)
-    assert len(decide(snapshot).run) == 7
-    assert len(decide(snapshot._replace(share=Share(part=1 / 3))).run) == 4
+def test_a_job_stands_by_for_the_next_free_slot_only_if_it_has_the_memory():
+    jobs = [demand(n, 100) for n in range(4)]
+    assert decide(PolicyInput(jobs, 2, 1000, MOMENTS_S)) == ({0, 1}, (), None, (2,))
+    assert decide(PolicyInput(jobs, 2, 250, MOMENTS_S)) == ({0, 1}, (), None, ())
 
 
 def test_the_least_work_is_given_up():
@@ -149,46 +140,80 @@ def grown(name, mib, seconds, share=1.0):
 
 
 def peak_mib(records, job, prior_peak=40 * GIB):
-    return predict(records, job, prior_peak).expected.peak / MIB
+    return round(predict(records, job, prior_peak).peak / MIB)
 
 
 def test_a_forecast_prefers_the_target_then_its_folder_then_its_looks():
     records = Records()
     for n in range(40):
         Ledger(records).finish(grown(f"core/u{n}.cc.o", 900 if n == 25 else 100, 10))
-        Ledger(records).finish(grown(f"attn/k{n}.cu.o", 9000, 100))
+        Ledger(records).finish(grown(f"attn/k{n}.cu.o", 9000, 20))
     assert peak_mib(records, born("core/u25.cc.o")) == 900
     assert peak_mib(records, born("attn/new.cu.o")) == 9000
     assert peak_mib(records, born("core/new.cc.o")) == 100
     assert peak_mib(records, grown("core/new.cc.o", 100, 10, share=0.3)) == 100
-    assert peak_mib(records, grown("core/new.cc.o", 900, 10, share=0.3)) == 900
-    assert peak_mib(records, grown("link/lib.so", 90000, 100, share=0.3), 900 * GIB) > 60000
+    assert peak_mib(records, grown("core/new.cc.o", 900, 10, share=0.8)) == pytest.approx(900, 0.2)
 
 
-def test_a_record_from_another_folder_is_only_a_guess():
+def test_a_job_among_unequal_neighbours_is_expected_to_lie_between_them():
     records = Records()
-    Ledger(records).finish(grown("net/small.o", 100, 10))
-    assert not predict(records, grown("net/other.o", 100, 10, share=0.9), GIB).is_guess
-    assert predict(records, grown("core/init.o", 100, 10, share=0.9), GIB).is_guess
+    for name, mib in (("src/a.o", 100), ("src/c.o", 300)):
+        Ledger(records).finish(grown(name, mib, 10))
+    assert peak_mib(records, born("src/b.o")) == 200
+
+
+def test_a_job_that_resembles_none_is_expected_to_keep_growing():
+    records = Records()
+    Ledger(records).finish(grown("core/small.o", 100, 10))
+    found = predict(records, grown("link/lib.so", 9000, 100, share=0.3), GIB)
+    assert 4000 * MIB < found.expected.peak < 4600 * MIB
+
+
+def test_a_job_that_resembles_none_and_has_given_its_memory_back_is_near_its_end():
+    job = grown("attn/k.cu.o", 6000, 100)
+    assert predict(Records(), job, GIB).expected.duration_s > 150
+    job.observe(600 * MIB, 101)
+    assert predict(Records(), job, GIB).expected.duration_s < 105
+
+
+def test_a_job_that_was_seen_to_grow_in_an_instant_runs_again():
+    first, sudden = grown("a.o", 200, 10), born("b.o")
+    sudden.started = True
+    sudden.observe(50 * MIB, 0.026, waited_s=0.0259)
+    records = Records()
+    records.load_history([("a.o", 220 * MIB, 12, "80ff"), ("b.o", 90 * MIB, 1, "80ff")])
+    assert Scheduler(records).decide([first, sudden], 10, 16, 500 * MIB).run == {
+        first.id,
+        sudden.id,
+    }
+
+
+def test_a_brief_echo_is_no_evidence_of_what_compilers_need():
+    for seconds, count in ((0.05, 0), (5, 1)):
+        records, echo = Records(), grown("echo Building", 1, seconds)
+        echo.is_incidental = True
+        Ledger(records).finish(echo)
+        assert records.count == count
 
 
 def test_the_largest_job_is_forecast_again_as_soon_as_it_outgrows_its_sort():
-    records, job = Records(), grown("core/init.o", 115, 10)
+    records, job = Records(), grown("core/init.o", 120, 9)
     Ledger(records).finish(grown("core/small.o", 100, 10))
     scheduler = Scheduler(records)
-    scheduler.decide([job], 10, limit=16, room=GIB)
-    assert scheduler.forecast(job).expected.peak == 115 * MIB
-    job.observe(125 * MIB, 10.5)
-    scheduler.decide([job], 10.5, limit=16, room=GIB)
-    assert scheduler.forecast(job).expected.peak > 150 * MIB
+    scheduler.decide([job], 9, limit=16, room=GIB)
+    assert scheduler.forecast(job).expected.peak < 125 * MIB
+    job.observe(130 * MIB, 9.5)
+    scheduler.decide([job], 9.5, limit=16, room=GIB)
+    assert scheduler.forecast(job).expected.peak > 180 * MIB
 
 
-def test_a_job_that_can_finish_goes_before_one_that_would_return_more():
-    records = Records()
-    records.load_history([("large.o", 1600 * MIB, 10, "20ff"), ("medium.o", 900 * MIB, 10, "20ff")])
-    large, medium = grown("large.o", 500, 4), grown("medium.o", 100, 4)
-    decision = Scheduler(records).decide([large, medium], 4, limit=1, room=1000 * MIB)
-    assert decision.run == {medium.id}
+def test_the_job_that_returns_most_for_its_need_goes_first_unless_the_largest_is_unknown():
+    history = [("large.o", 1600 * MIB, 10, "20ff"), ("medium.o", 400 * MIB, 10, "20ff")]
+    for known, first in ((history, "medium.o"), (history[1:], "large.o")):
+        records, jobs = Records(), [grown("large.o", 500, 4), grown("medium.o", 390, 4)]
+        records.load_history(known)
+        run = Scheduler(records).decide(jobs, 4, limit=1, room=2 * GIB).run
+        assert [job.name for job in jobs if job.id in run] == [first]
 
 
 def test_time_spent_waiting_for_a_cpu_does_not_stretch_a_curve():
@@ -202,7 +227,7 @@ def test_a_running_job_is_evidence_for_its_folder_only_while_it_runs():
     records, elder = Records(), grown("attn/a.cu.o", 2000, 10, share=0.8)
     scheduler = Scheduler(records)
     scheduler.decide([elder], 8, limit=4, room=10 * GIB)
-    assert peak_mib(records, born("attn/b.cu.o")) > 1600
+    assert peak_mib(records, born("attn/b.cu.o")) == 1600
     scheduler.decide([], 9, limit=4, room=10 * GIB)
     assert peak_mib(records, born("attn/b.cu.o")) < 1
 

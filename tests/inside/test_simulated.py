@@ -10,15 +10,15 @@ from tui.recipes.shipped_targets import FOLDER
 # For each case, the most time that a first and a second build may take, as multiples of the floor
 # that no schedule can beat. They are about 4% above what the policy takes.
 MOST_OVER_FLOOR = {
-    "nccl:32:6": (1.45, 1.29),
-    "nccl:16:2": (1.81, 1.59),
-    "flash-attn:16:32": (1.86, 1.54),
-    "paddle-third-party:16:2": (1.46, 1.31),
-    "lightgbm:32:3": (1.75, 1.24),
-    "rocksdb:8:4": (1.18, 1.09),
-    "mixed:32:6": (1.16, 1.35),
-    "roomy": (1.31, 1.18),
-    "tight": (1.66, 1.46),
+    "nccl:32:6": (1.54, 1.31),
+    "nccl:16:2": (1.85, 1.72),
+    "flash-attn:16:32": (1.85, 1.48),
+    "paddle-third-party:16:2": (1.49, 1.41),
+    "lightgbm:32:3": (1.70, 1.25),
+    "rocksdb:8:4": (1.22, 1.09),
+    "mixed:32:6": (1.18, 1.14),
+    "roomy": (1.38, 1.21),
+    "tight": (1.67, 1.50),
 }
 
 

@@ -36,11 +36,12 @@ class Arrivals:
         self.are_costly = False
         self.exits.watch_only(())
 
-    def wait_s(self, now: float, has_found_any: bool) -> float:
+    def wait_s(self, now: float, has_news: bool) -> float:
+        """`has_news` says that a job has just ended, or a process has started."""
         if not self.are_costly:
             return math.inf
         if not self.exits.is_supported:
             return _BLIND_POLL_S
-        if self.exits.has_news() or has_found_any:
+        if has_news:
             self._poll_until = max(self._poll_until, now + _STARTS_WITHIN_S)
         return _POLL_S if now < self._poll_until else math.inf

@@ -1,6 +1,5 @@
 """A job's memory over its life. Sizes are in bytes."""
 
-import math
 from typing import List, NamedTuple, Sequence
 
 # A profile has between half this many parts and this many, unless the job was very short.
@@ -27,17 +26,11 @@ class Sample(NamedTuple):
             for delay_s in delays_s
         ]
 
-    def prolonged(self, until_s: float, memory: int) -> "Sample":
-        """The same curve, after whose end a job keeps that memory until that age."""
+    def sizes_at(self, ages_s: Sequence[float]) -> List[float]:
+        """The ages must lie within its life."""
         peak, duration_s, profile = self
-        if until_s <= duration_s:
-            return self
-        part_s = duration_s / len(profile)
-        count = math.ceil((until_s - duration_s) / part_s)
-        if count > MOST_PARTS:
-            return Sample(max(1, memory), until_s, bytes([_FULL]))
-        level = min(_FULL, round(_FULL * memory / peak))
-        return Sample(peak, duration_s + count * part_s, profile + bytes([level]) * count)
+        unit, per_s = peak / _FULL, (len(profile) - 1e-6) / duration_s
+        return [profile[int(age_s * per_s)] * unit for age_s in ages_s]
 
     def peak_until(self, age_s: float) -> float:
         peak, duration_s, profile = self
@@ -46,9 +39,11 @@ class Sample(NamedTuple):
 
 def sample_of(sizes: Sequence[float], duration_s: float) -> Sample:
     """`sizes` holds the most memory in each equal part of a life, of which there may be many."""
-    count, peak = min(len(sizes), MOST_PARTS), max(1, *sizes)
-    edges = [index * len(sizes) // count for index in range(count + 1)]
-    profile = [round(_FULL * max(sizes[a:b]) / peak) for a, b in zip(edges, edges[1:])]
+    if len(sizes) > MOST_PARTS:
+        edges = [index * len(sizes) // MOST_PARTS for index in range(MOST_PARTS + 1)]
+        sizes = [max(sizes[a:b]) for a, b in zip(edges, edges[1:])]
+    peak = max(1, *sizes)
+    profile = [round(_FULL * size / peak) for size in sizes]
     return Sample(int(peak), max(duration_s, 0.001), bytes(profile))
 
 

@@ -14,6 +14,7 @@ from .disk import Disks
 from .hang import HangAfterKill
 from .hints import Hints
 from .holds import Holds
+from .job import UNNOTICED_S
 from .last_writes import let_writes_finish, wait_until_idle
 from .ledger import Ledger
 from .losses import Losses, Outcome
@@ -30,7 +31,6 @@ _TICK_S = 0.08
 # While there is room, the pause after a tick is this many times its CPU time, up to a limit.
 # No slot is idle meanwhile, since a new job runs until it is noticed.
 _REST_RATIO_WHEN_ROOMY = 40
-_LONGEST_TICK_S = 0.2
 _TICK_WHEN_TIGHT_S = 0.025
 # Several times what one CPU can take in a slow tick.
 _ROOMY_BYTES_PER_CPU = 768 << 20
@@ -107,6 +107,7 @@ class Governor:
         self._sampled_at = self._checked_at = now - _CHECK_EVERY_S
         self._due_at = self._rested_at = self._weigh_at = self._prepare_at = now
         self._freeing: List[Tuple[float, int]] = []
+        self._standby: Tuple[int, ...] = ()
         self._kills = 0
         self._sample_cost_s = 0.0
         self._suspect_again = False
@@ -119,18 +120,27 @@ class Governor:
     def tick(self, now: float, controls: AgentControls) -> float:
         """Returns the seconds until the next tick."""
         changed, self._controls = controls != self._controls, controls
-        has_found_any = False
+        has_found_any, ended = False, self.arrivals.exits.count_new()
+        if not changed:
+            self._run_standby(ended, now)
         if self.arrivals.are_costly and not changed and now < self._due_at:
             has_found_any = self._tree.find_new_processes(now)
             if has_found_any or self._tree.jobs_changed:
                 self._hold_new_jobs(now)
         else:
             self._due_at = now + self._govern(now, changed)
-        return min(self.arrivals.wait_s(now, has_found_any), self._due_at - now)
+        return min(self.arrivals.wait_s(now, has_found_any or ended > 0), self._due_at - now)
+
+    def _run_standby(self, count: int, now: float) -> None:
+        """Fill the slots of jobs that have ended, without the cost of a decision."""
+        chosen, self._standby = self._standby[:count], self._standby[count:]
+        for job in filter(None, map(self._tree.jobs.get, chosen)):
+            job.started, job.first_since = True, None
+            self._holds.release(job, now)
 
     def _hold_new_jobs(self, now: float) -> None:
         for job in self._tree.jobs.values():
-            if not (job.started or job.held or job.has_deadline):
+            if not (job.started or job.held or job.has_deadline or job.is_trivial):
                 self._holds.hold(job, now)
 
     def _govern(self, now: float, changed: bool) -> float:
@@ -143,6 +153,7 @@ class Governor:
         sampled = self._observe(now, changed)
         if paused:
             self.arrivals.stop()
+            self._standby = ()
             self._sharing.rest(self._used)
             # Even a paused build gives way to a neighbour who is about to run out.
             if self._governs_memory and self._reading.shortfall:
@@ -182,7 +193,7 @@ class Governor:
             return _TICK_WHEN_SHORT_S
         if self._scheduler.is_tight or room < usable_cpus() * _ROOMY_BYTES_PER_CPU:
             return _TICK_WHEN_TIGHT_S
-        return min(max(_TICK_S, _REST_RATIO_WHEN_ROOMY * cost_s), _LONGEST_TICK_S)
+        return min(max(_TICK_S, _REST_RATIO_WHEN_ROOMY * cost_s), UNNOTICED_S)
 
     def _observe(self, now: float, thorough: bool) -> bool:
         """Read the budget, sample the jobs if that is due, and account for those that ended."""
@@ -264,6 +275,10 @@ class Governor:
 
     def _prepare_to_evict(self, now: float) -> None:
         """Ending a job takes more certainty than holding it: of its size, and of what it is."""
+        # This takes long enough for a running job to use the last of the memory.
+        for job in self._tree.jobs.values():
+            if not (job.held or job.has_deadline or job.evicted) and self._needs_slot(job):
+                self._holds.hold(job, now)
         self._tree.weigh(everything=True)
         self._used = self._tree.measure(now, thorough=True)
         self._reading = self._budget.read(now, self._used, self._controls.memory_bytes)
@@ -275,18 +290,15 @@ class Governor:
         if job.has_deadline:
             is_large = job.memory > _LARGE_SHARE * self._reading.limit
             return is_large and self._governs_memory and self._reading.room < 0
-        return not job.blocked
+        return not (job.blocked or job.is_trivial)
 
     def _decide(self, now: float, may_run: bool = True) -> None:
         tree, controls = self._tree, self._controls
         tree.jobs_changed = False
+        began, shortfall = time.process_time(), 0
         if self._shortfall(now) and now >= self._prepare_at:
-            began = time.process_time()
             self._prepare_to_evict(now)
-            self._prepare_at = now + _REST_RATIO * (time.process_time() - began)
             shortfall = self._shortfall(now)
-        else:
-            shortfall = 0
         reading = self._reading
         alive = [job for job in tree.jobs.values() if not job.evicted]
         jobs = [job for job in alive if self._needs_slot(job)]
@@ -310,13 +322,14 @@ class Governor:
                 self._holds.hold(job, now, whatever_it_waits_for=job.has_deadline)
             elif job.held and not held:
                 self._holds.release(job, now)
+        self._standby = decision.standby if may_run else ()
         self.arrivals.review(jobs if self._scheduler.is_tight else (), reading.limit, now)
         victims = [tree.jobs[victim] for victim in decision.evict]
         for job in victims:
             self._evict(job, now)
-            # The rest is for a shortage that nothing mends. After an eviction, jobs still grow.
-            self._prepare_at = now
         if shortfall and not victims:
+            # Only a shortage that nothing mends may wait. In any other, jobs are still growing.
+            self._prepare_at = now + _REST_RATIO * (time.process_time() - began)
             self._enforce_chosen_limit(alive)
 
     def _read_hints(self, jobs: Sequence[ProcessJob]) -> None:

@@ -1,7 +1,6 @@
 """What is known of one job, apart from its processes. Sizes are in bytes."""
 
 import itertools
-import math
 import os
 from typing import Optional, Tuple
 
@@ -11,6 +10,12 @@ _IDS = itertools.count(1)
 # A held job does not grow once it has stopped. It is still sampled, since someone may kill it.
 _STOPS_IN_S = 0.02
 _REST_S = 2.0
+# Growth is averaged over about this share of a job's life, and at least this long. A job that was
+# seen for only an instant would otherwise seem to grow so fast that it could never run again.
+_RECENT_SHARE = 0.1
+_RECENT_S = 0.08
+# A new job may run for this long before it is noticed.
+UNNOTICED_S = 0.2
 
 
 class TrackedJob:
@@ -22,6 +27,8 @@ class TrackedJob:
         # What `hints` has read. Each is zero where it is not known.
         self.effort = self.logged_s = 0.0
         self.has_hints = False
+        # Whether all that it has run so far is the likes of `echo` and `mkdir`.
+        self.is_incidental = False
         self.born_at = now
         # Whether it was ever allowed to run. A new job runs only until it is noticed.
         self.started = False
@@ -46,6 +53,11 @@ class TrackedJob:
     def set_target(self, name: str, kind: str, folder: str) -> None:
         self.name, self.kind, self.folder = name, kind, folder
 
+    @property
+    def is_trivial(self) -> bool:
+        """Holding such a job would only delay the one that comes after it in the recipe."""
+        return self.is_incidental and self.age_s < UNNOTICED_S
+
     def advance(self, now: float) -> None:
         if not self.held:
             self.age_s += now - self._clock
@@ -59,12 +71,11 @@ class TrackedJob:
         """`waited_s` is how long it has waited for a CPU since the last call."""
         self.advance(now)
         self._waited_s += waited_s
-        ran_s = self.age_s - self._waited_s - self.progress_s
-        if ran_s > 0:
-            self.progress_s += ran_s
-            # Recent means about the last quarter of its life, whatever its time scale.
-            weight = 1 - math.exp(-4 * ran_s / self.progress_s)
-            self.bytes_per_s += weight * (max(0, memory - self.peak) / ran_s - self.bytes_per_s)
+        ran_s = max(0, self.age_s - self._waited_s - self.progress_s)
+        self.progress_s += ran_s
+        recent_s = max(_RECENT_S, _RECENT_SHARE * self.progress_s)
+        grown = self.bytes_per_s * recent_s + max(0, memory - self.peak)
+        self.bytes_per_s = grown / (recent_s + ran_s)
         self._observed_at = now
         self.memory = memory
         self.peak = max(self.peak, memory)

@@ -40,7 +40,7 @@ class Ledger:
         sample, known = job.sample(), self.records.recorded(job.name)
         self.work_s += sample.duration_s
         self._redone_s += (known or sample).duration_s
-        if not job.peak:
+        if not job.peak or job.is_trivial:
             return
         # A hit in a compiler cache says nothing of what the next miss will need.
         if known and job.peak < known.peak / 4 and sample.duration_s < known.duration_s / 4:

@@ -3,6 +3,7 @@
 docs/governor.md explains the rules, and what each one gains. Sizes are in bytes.
 """
 
+import math
 from operator import sub
 from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -11,13 +12,9 @@ from .sharing import Share
 
 # For errors in the forecasts, a new job leaves room for its own peak again, or for this share
 # of the budget if that is less.
-START_MARGIN_SHARE = 0.06
-# A started job may plan to exceed the budget by this share, since holding it frees nothing.
-OVERCOMMIT_SHARE = 0.04
-# A job that needs less than this share of its size returns far more than it takes, so it runs on.
-FINISHING_SHARE = 0.3
-# Jobs that follow no finished job start in this share of the slots at a time, as in slow start.
-SLOW_START_SHARE = 0.2
+START_MARGIN_SHARE = 0.08
+# Jobs for this share of the slots stand by, which is more than end between two decisions.
+STANDBY_SHARE = 0.125
 # Evictions that free less than this share of a shortfall would fail the build and help no one.
 LEAST_EVICTION_SHARE = 0.1
 # Starting a job again costs this much, besides the work that it had done.
@@ -40,7 +37,6 @@ class Demand(NamedTuple):
     # It has waited so long that no other job may pass it.
     overdue: bool = False
     may_end: bool = True
-    is_guess: bool = False
 
 
 class PolicyInput(NamedTuple):
@@ -65,6 +61,8 @@ class Decision(NamedTuple):
     evict: Tuple[int, ...] = ()
     # The first job that could have a slot, and waits for memory.
     first_in_line: Optional[int] = None
+    # Jobs that lack only a slot. One may run for each job that ends before the next decision.
+    standby: Tuple[int, ...] = ()
 
 
 def decide(snapshot: PolicyInput) -> Decision:
@@ -73,58 +71,44 @@ def decide(snapshot: PolicyInput) -> Decision:
     queue = [job for job in snapshot.jobs if job.started or not snapshot.draining]
     queue.sort(key=lambda job: (not job.started, job.rank))
     if snapshot.moments_s and queue:
-        return _admit(snapshot, _safe_order(queue, snapshot.room))
+        return _admit(snapshot, queue)
     return Decision(frozenset([job.id for job in queue[: snapshot.limit]]))
-
-
-def _safe_order(queue: List[Demand], room: float) -> List[Demand]:
-    """If the first job cannot finish in the room, one that is sure to goes before it."""
-    able = (job for job in queue if job.started and job.need <= room and not job.is_guess)
-    first = next(able, queue[0]) if queue[0].need > room else queue[0]
-    return [first, *[job for job in queue if job is not first]]
 
 
 def _admit(snapshot: PolicyInput, queue: List[Demand]) -> Decision:
     room, share, moments_s, leader = snapshot.room, snapshot.share, snapshot.moments_s, queue[0]
+    limit = snapshot.limit
     # Free memory at each moment, if the chosen jobs run and the others stay as they are.
     free = [min(room, share.room)] * len(moments_s)
-    budget = free[0] + sum([job.memory for job in snapshot.jobs])
+    most_margin = START_MARGIN_SHARE * (free[0] + sum([job.memory for job in snapshot.jobs]))
     # The banker's algorithm: what the others may take, so that the first job can still finish.
-    # Jobs that are finishing may borrow its part.
-    spare, for_finishing = room - max(leader.need, share.reserved), room * share.part
-    # Builds that know nothing yet fill only their part of the slots, or together they would jam.
-    guesses = sum([job.is_guess and job.started for job in queue])
-    guesses_left = min(snapshot.limit * SLOW_START_SHARE, snapshot.limit * share.part - guesses)
+    spare = room - max(leader.need, share.reserved)
     run: List[int] = []
+    most = limit + math.ceil(STANDBY_SHARE * limit)
     first_in_line, is_reserved = None, False
     for job in queue:
-        is_new_guess = job.is_guess and not job.started
-        if is_new_guess and guesses_left <= 0:
-            continue
         growth = job.expected.growth(job.age_s, job.memory, moments_s)
-        if job.need < min(FINISHING_SHARE * job.memory, for_finishing) and not job.is_guess:
-            fits, for_finishing = True, for_finishing - job.need
         # One job always runs, here or in another build, or nothing would ever change.
-        elif job is leader and (share.leads or job.need + share.reserved <= room):
+        if job is leader and (share.leads or job.need + share.reserved <= room):
             fits = True
         else:
-            margin = min(job.expected.peak, START_MARGIN_SHARE * budget)
-            least = -OVERCOMMIT_SHARE * budget if job.started else margin
+            margin = 0 if job.started else min(job.memory + job.need, most_margin)
             lefts = [left - more for left, more in zip(free, growth) if more > 0]
-            fits = job.near_need <= spare and min(lefts, default=least) >= least
+            fits = job.near_need <= spare and min(lefts, default=margin) >= margin
         if fits:
             run.append(job.id)
-            guesses_left -= is_new_guess
             free = list(map(sub, free, growth))
             spare -= 0 if job is leader else job.near_need
+        elif len(run) >= limit:
+            break
         elif not is_reserved:
             # Backfill: later jobs must leave room for those that are held, and the first new one.
             free = [left - more if more > 0 else left for left, more in zip(free, growth)]
             is_reserved = not job.started
             first_in_line = job.id if first_in_line is None else first_in_line
-        if len(run) == snapshot.limit or (job.overdue and not fits):
+        if len(run) == most or (job.overdue and not fits):
             break
-    return Decision(frozenset(run), (), first_in_line)
+    return Decision(frozenset(run[:limit]), (), first_in_line, tuple(run[limit:]))
 
 
 def _evict(snapshot: PolicyInput) -> Decision:

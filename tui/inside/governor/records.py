@@ -10,12 +10,12 @@ from .job import TrackedJob, kind_and_folder
 
 MOST_TARGETS = 50000
 # Similar names are similar jobs. This many on each side of a job's own are compared with it.
-NEIGHBOURS = 6
-# Distances are natural logarithms of a ratio of sizes. These are added for each name in between,
-# for another kind or folder, and for a record that was chosen only for its size.
-NAME_DISTANCE = 0.03
-FAMILY_DISTANCE = 0.8
-SIZE_CLASS_DISTANCE = 1.4
+NEIGHBOURS = 4
+# A record's weight in a forecast falls by a factor of e with each unit of distance. These are added
+# for each name in between, for another kind or folder, and for a record chosen only for its size.
+NAME_DISTANCE = 0.125
+FAMILY_DISTANCE = 4
+SIZE_CLASS_DISTANCE = 5
 
 # A target's name, peak, seconds and profile, as history keeps them.
 TargetRecord = Tuple[str, int, float, str]

@@ -9,15 +9,13 @@ from .job import TrackedJob
 from .records import Records
 from .sharing import Claim, Sharing
 
-# The policy looks at this many moments, spread over this share of a large job's typical life.
-MOMENTS = 16
-HORIZON_SHARE = 0.7
-# The prior peak of a job that resembles none is this many times a slot's share of the budget.
-PRIOR_SLOTS = 20
-# A job without a record of its own may outlast its forecast, up to this many times its age.
-OUTLAST_RATIO = 2.3
-# The largest such job may outgrow it too, by this share of its size.
-OUTGROW_SHARE = 0.28
+# The policy looks at this many moments, spread over this many times a large job's typical life.
+MOMENTS = 12
+HORIZON_RATIO = 1.2
+# Before anything is known, a job is taken to need this many slots' shares of the budget.
+PRIOR_SLOTS = 2.5
+# A job without a record of its own may outgrow its forecast by this share of its size.
+OUTGROW_SHARE = 0.25
 # With room for every job to grow to this many times its size, only the job limit matters.
 AMPLE_RATIO = 8
 # Until a job has finished, there must also be room for one of this size in each slot.
@@ -25,8 +23,8 @@ USUAL_PEAK_BYTES = 1 << 30
 # To save CPU time, a forecast stands until the job's age or peak, or the evidence, has grown by
 # this ratio, or the job has shrunk by half.
 REFRESH_RATIO = 1.3
-# About the time until the next decision when memory is tight.
-NEAR_S = 0.07
+# About two decisions ahead when memory is tight. A job must have room for that much growth.
+NEAR_S = 0.15
 # In the queue, a second of a job's duration counts as this many of waiting, so long ones go first.
 LONG_FIRST_RATIO = 24
 # How long others may pass the first job in line, as a share of its duration. It cannot starve.
@@ -44,22 +42,15 @@ class _Cached(NamedTuple):
     evidence: float
 
 
-def _demand(
-    job: TrackedJob, of: Forecast, is_largest: bool, room: float, now: float
-) -> policy.Demand:
+def _demand(job: TrackedJob, of: Forecast, is_largest: bool, now: float) -> policy.Demand:
     expected, age_s, memory, overdue = of.expected, job.progress_s, job.memory, False
     # A job's peak is never taken to be past, since compilers have several.
-    need: float = expected.peak - memory
+    need = of.peak - memory if of.is_own else max(of.peak - memory, OUTGROW_SHARE * memory)
     if job.started:
         near_need = job.bytes_per_s * NEAR_S
-        # The job that returns the most for what it still needs goes first. Those that cannot finish
-        # in the room come last, in the order of their needs.
-        rank = need if need > room else max(need, near_need) / (memory or 1)
-        if not of.is_own:
-            expected = expected.prolonged(age_s * OUTLAST_RATIO, memory)
-            # Without a record, the largest job is the likeliest to be too large for what is left.
-            if is_largest:
-                rank, need = -1, max(need, OUTGROW_SHARE * memory)
+        # The job that returns the most for what it still needs goes first. But without a record,
+        # the largest job is the likeliest to be too large for what is left.
+        rank = -1 if is_largest and not of.is_own else max(0, need) / (memory or 1)
     else:
         rank, near_need = (
             job.born_at - LONG_FIRST_RATIO * of.duration_s,
@@ -69,7 +60,7 @@ def _demand(
             overdue = now - job.first_since > PATIENCE_SHARE * expected.duration_s
     return policy.Demand(
         job.id, memory, expected, age_s, max(need, near_need), near_need, job.started, rank,
-        overdue, job.may_end, of.is_guess,
+        overdue, job.may_end,
     )  # fmt: skip
 
 
@@ -78,7 +69,7 @@ def _moments_s(demands: Sequence[policy.Demand]) -> List[float]:
     runs = [demand.expected for demand in demands]
     areas = [run.peak * run.duration_s for run in runs]
     life_s = sum([area * run.duration_s for area, run in zip(areas, runs)]) / sum(areas)
-    return [HORIZON_SHARE * life_s * (index + 0.5) / MOMENTS for index in range(MOMENTS)]
+    return [HORIZON_RATIO * life_s * (index + 0.5) / MOMENTS for index in range(MOMENTS)]
 
 
 class Scheduler:
@@ -86,7 +77,7 @@ class Scheduler:
         self._records = records
         self.sharing = sharing or Sharing()
         self._cache: Dict[int, _Cached] = {}
-        self._prior_peak = math.inf
+        self._prior_peak: float = USUAL_PEAK_BYTES
         # Whether the last decision had to weigh memory.
         self.is_tight = False
         self.first_in_line: Optional[int] = None
@@ -103,7 +94,7 @@ class Scheduler:
             found,
             job.name,
             job.started,
-            (job.progress_s + NEAR_S) * REFRESH_RATIO,
+            (job.progress_s + NEAR_S / 2) * REFRESH_RATIO,
             job.memory / 2,
             job.peak * REFRESH_RATIO,
             count + (REFRESH_RATIO - 1) * min(count, len(self._cache)),
@@ -123,11 +114,12 @@ class Scheduler:
         used = sum([job.memory for job in jobs])
         leader = max([j for j in jobs if j.started], key=lambda job: job.memory, default=None)
         share = self.sharing.share(now, room, used, leader.memory if leader else 0)
-        self._prior_peak = PRIOR_SLOTS * max(1.0, room + used) / limit
+        if room < math.inf:
+            self._prior_peak = PRIOR_SLOTS * max(1.0, room + used) / limit
         self._records.keep_running({job.id for job in jobs})
         # The largest job is the first to show that its sort is larger than expected.
         self._cache.pop(leader.id if leader else 0, None)
-        demands = [_demand(job, self.forecast(job), job is leader, room, now) for job in jobs]
+        demands = [_demand(job, self.forecast(job), job is leader, now) for job in jobs]
         self._cache = {job.id: self._cache[job.id] for job in jobs}
         surprise = AMPLE_RATIO * sum([job.peak for job in jobs])
         largest = min(limit, len(jobs)) * (self._records.largest_peak or USUAL_PEAK_BYTES)

@@ -45,8 +45,6 @@ class Share(NamedTuple):
     reserved: float = 0
     # Whether its own largest job runs even so.
     leads: bool = True
-    # Its fair part of the memory that the runs share.
-    part: float = 1
 
 
 def equal_share(total: float, wanted_by_others: Sequence[float]) -> float:
@@ -104,7 +102,7 @@ class Sharing:
         own = (largest.bit_length(), False)
         ahead = [p for p in peers if (p.claim.largest_bytes.bit_length(), p.wins_ties) > own]
         leads = not needed_by(ahead) or now < self._impatient_until
-        return Share(fair - used, needed_by(peers), leads, fair / pool)
+        return Share(fair - used, needed_by(peers), leads)
 
     def rest(self, used: int) -> None:
         """Claim only what the run has, since it is paused or between two attempts."""

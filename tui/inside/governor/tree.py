@@ -10,7 +10,7 @@ from . import build_tools, makefiles, outputs, safety
 from .commands import Command
 from .job import kind_and_folder
 from .journal import OutputJournal
-from .naming import name_of, shorten
+from .naming import main_words, name_of, shorten
 from .outputs import OutputFile
 from .process import Process, ProcessJob
 
@@ -324,6 +324,8 @@ class ProcessTree:
             self._record_open_files(job)
         if job.has_target:
             return
+        if process is job.root or job.is_incidental:
+            job.is_incidental = not (output or main_words(command))
         if output or process is job.root:
             name = name_of(command, process.cwd, self.source)
             if name.path:

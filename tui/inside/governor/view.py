@@ -13,7 +13,7 @@ _LISTED_HELD = 32
 
 class JobsView:
     def __init__(self, jobs: Sequence[ProcessJob], scheduler: Scheduler) -> None:
-        self._peaks = {job.id: max(job.peak, scheduler.forecast(job).expected.peak) for job in jobs}
+        self._peaks = {job.id: max(job.peak, int(scheduler.forecast(job).peak)) for job in jobs}
         running = (job for job in jobs if not job.held and not job.blocked)
         held = (job for job in jobs if job.held or job.blocked)
         self.running = sorted(running, key=lambda job: -job.memory)

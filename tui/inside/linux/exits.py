@@ -30,6 +30,6 @@ class ExitWatch:
                 return
             self._epoll.register(self._descriptors[pid], select.EPOLLIN | select.EPOLLONESHOT)
 
-    def has_news(self) -> bool:
-        """Whether a watched process has ended since the last call."""
-        return bool(self._epoll.poll(0))
+    def count_new(self) -> int:
+        """How many watched processes have ended since the last call."""
+        return len(self._epoll.poll(0))
