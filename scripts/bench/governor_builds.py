@@ -22,7 +22,7 @@ LARGEST_JOB_SHARE = 0.8
 # The policy's rules and constants were chosen on the first group, on mixtures of its jobs with
 # causal-conv1d's, and on the scale model. LightGBM and XGBoost had no part in that.
 TUNING = ("nccl", "flash-attn", "paddle-third-party", "rocksdb")
-HELD_OUT = ("lightgbm", "mixed")
+HELD_OUT = ("lightgbm", "xgboost", "mixed")
 # Not a recording of one build: the jobs of these three, one project after another.
 MIXED = ("lightgbm", "causal-conv1d", "nccl")
 # CPUs and GiB. Most recordings need under 2 GiB for each CPU, so the first row has less.

@@ -40,8 +40,8 @@ def _observe_wall_time(self, memory, now, waited_s=0):
     _observe(self, memory, now)
 
 
-def _demand_by_arrival(job, of, is_largest, now):
-    demand = _demand(job, of, is_largest, now)
+def _demand_by_arrival(job, of, is_largest, room, now):
+    demand = _demand(job, of, is_largest, room, now)
     return demand._replace(rank=job.born_at) if job.started else demand
 
 
@@ -62,7 +62,7 @@ RULES = {
     "late phases": (forecast, "FALLEN_SHARE", 0),
     "room to outlast": (forecast, "OUTLAST_RATIO", 0),
     "room to outgrow": (scheduler, "OUTGROW_SHARE", 0),
-    "reserve for the first job": (policy, "decide", _changing_jobs(near_need=-math.inf)),
+    "banker's algorithm": (policy, "decide", _changing_jobs(near_need=-math.inf)),
     "order of started jobs": (scheduler, "_demand", _demand_by_arrival),
     "start margin": (policy, "START_MARGIN_SHARE", 0),
     "prior peak": (scheduler, "PRIOR_SLOTS", 0),

@@ -104,6 +104,14 @@ def test_no_job_takes_what_the_first_needs_to_finish():
     assert chosen([first, growing], room=400) == {0}
 
 
+def test_no_job_takes_what_the_second_needs_once_the_first_has_ended():
+    first = demand(0, 110, 0, 0, memory=100, started=True)
+    second = demand(1, 0, 0, 0, 900, memory=400, started=True, need=500, near_need=5)
+    third = demand(2, 60, 0, 0, memory=20, started=True, near_need=5)
+    assert chosen([first, second, third], room=420) == {0, 1, 2}
+    assert chosen([first, second, third], room=400) == {0, 1}
+
+
 def test_a_job_stands_by_for_the_next_free_slot_only_if_it_has_the_memory():
     jobs = [demand(n, 100) for n in range(4)]
     assert decide(PolicyInput(jobs, 2, 1000, MOMENTS_S)) == ({0, 1}, (), None, (2,))
@@ -214,6 +222,14 @@ def test_the_job_that_returns_most_for_its_need_goes_first_unless_the_largest_is
         records.load_history(known)
         run = Scheduler(records).decide(jobs, 4, limit=1, room=2 * GIB).run
         assert [job.name for job in jobs if job.id in run] == [first]
+
+
+def test_a_job_that_can_finish_goes_before_one_that_would_return_more():
+    records = Records()
+    records.load_history([("large.o", 1600 * MIB, 10, "20ff"), ("medium.o", 900 * MIB, 10, "20ff")])
+    large, medium = grown("large.o", 500, 4), grown("medium.o", 100, 4)
+    decision = Scheduler(records).decide([large, medium], 4, limit=1, room=1000 * MIB)
+    assert decision.run == {medium.id}
 
 
 def test_time_spent_waiting_for_a_cpu_does_not_stretch_a_curve():

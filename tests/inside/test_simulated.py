@@ -12,13 +12,13 @@ from tui.recipes.shipped_targets import FOLDER
 MOST_OVER_FLOOR = {
     "nccl:32:6": (1.54, 1.31),
     "nccl:16:2": (1.85, 1.72),
-    "flash-attn:16:32": (1.85, 1.48),
+    "flash-attn:16:32": (1.85, 1.47),
     "paddle-third-party:16:2": (1.49, 1.41),
-    "lightgbm:32:3": (1.70, 1.25),
+    "lightgbm:32:3": (1.70, 1.26),
     "rocksdb:8:4": (1.22, 1.09),
-    "mixed:32:6": (1.18, 1.14),
+    "mixed:32:6": (1.18, 1.16),
     "roomy": (1.38, 1.21),
-    "tight": (1.67, 1.50),
+    "tight": (1.67, 1.49),
 }
 
 
@@ -37,6 +37,16 @@ def test_builds_stay_near_the_floor_with_no_job_lost(bench, case):
     for outcome, most in zip((first, second), MOST_OVER_FLOOR[case], strict=True):
         assert (outcome.repeats, outcome.oom_kills) == (0, 0)
         assert 1 <= outcome.seconds / build.floor_s <= most
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("case", ["flash-attn:16:8", "mixed:32:3"])
+def test_with_history_no_job_is_lost_though_the_largest_take_most_of_the_memory(bench, case):
+    simulator, builds = bench("governor_simulator"), bench("governor_builds")
+    history = simulator.governed(builds.case_of(case)).history
+    for seed in range(3):
+        outcome = simulator.governed(builds.varied(builds.case_of(case), seed), history)
+        assert (outcome.repeats, outcome.oom_kills) == (0, 0)
 
 
 def test_a_build_on_busy_cpus_loses_no_job_though_it_falls_behind_its_history(bench):

@@ -81,8 +81,8 @@ def _admit(snapshot: PolicyInput, queue: List[Demand]) -> Decision:
     # Free memory at each moment, if the chosen jobs run and the others stay as they are.
     free = [min(room, share.room)] * len(moments_s)
     most_margin = START_MARGIN_SHARE * (free[0] + sum([job.memory for job in snapshot.jobs]))
-    # The banker's algorithm: what the others may take, so that the first job can still finish.
-    spare = room - max(leader.need, share.reserved)
+    # The banker's algorithm: a job may take only what lets those before it finish, one by one.
+    spare, room_in_turn = room - max(leader.need, share.reserved), room
     run: List[int] = []
     most = limit + math.ceil(STANDBY_SHARE * limit)
     first_in_line, is_reserved = None, False
@@ -106,6 +106,8 @@ def _admit(snapshot: PolicyInput, queue: List[Demand]) -> Decision:
             free = [left - more if more > 0 else left for left, more in zip(free, growth)]
             is_reserved = not job.started
             first_in_line = job.id if first_in_line is None else first_in_line
+        if job.started:
+            spare, room_in_turn = min(spare, room_in_turn - job.need), room_in_turn + job.memory
         if len(run) == most or (job.overdue and not fits):
             break
     return Decision(frozenset(run[:limit]), (), first_in_line, tuple(run[limit:]))

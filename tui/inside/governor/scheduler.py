@@ -42,15 +42,22 @@ class _Cached(NamedTuple):
     evidence: float
 
 
-def _demand(job: TrackedJob, of: Forecast, is_largest: bool, now: float) -> policy.Demand:
+def _demand(
+    job: TrackedJob, of: Forecast, is_largest: bool, room: float, now: float
+) -> policy.Demand:
     expected, age_s, memory, overdue = of.expected, job.progress_s, job.memory, False
     # A job's peak is never taken to be past, since compilers have several.
     need = of.peak - memory if of.is_own else max(of.peak - memory, OUTGROW_SHARE * memory)
     if job.started:
         near_need = job.bytes_per_s * NEAR_S
-        # The job that returns the most for what it still needs goes first. But without a record,
-        # the largest job is the likeliest to be too large for what is left.
-        rank = -1 if is_largest and not of.is_own else max(0, need) / (memory or 1)
+        # The job that returns the most for what it still needs goes first.
+        rank = max(0, need) / (memory or 1)
+        if of.is_own and need > room:
+            # Those that are known not to fit yet come last, in the order of their needs.
+            rank = need
+        elif is_largest and not of.is_own:
+            # Without a record, the largest job is the likeliest to be too large for what is left.
+            rank = -1
     else:
         rank, near_need = (
             job.born_at - LONG_FIRST_RATIO * of.duration_s,
@@ -119,7 +126,7 @@ class Scheduler:
         self._records.keep_running({job.id for job in jobs})
         # The largest job is the first to show that its sort is larger than expected.
         self._cache.pop(leader.id if leader else 0, None)
-        demands = [_demand(job, self.forecast(job), job is leader, now) for job in jobs]
+        demands = [_demand(job, self.forecast(job), job is leader, room, now) for job in jobs]
         self._cache = {job.id: self._cache[job.id] for job in jobs}
         surprise = AMPLE_RATIO * sum([job.peak for job in jobs])
         largest = min(limit, len(jobs)) * (self._records.largest_peak or USUAL_PEAK_BYTES)
