@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 
 from ..linux.cpus import usable_cpus
 from ..text import format_size
-from . import safety
+from . import pace, safety
 from .activity import Activity
 from .arrivals import Arrivals
 from .budget import Budget
@@ -14,7 +14,6 @@ from .disk import Disks
 from .hang import HangAfterKill
 from .hints import Hints
 from .holds import Holds
-from .job import UNNOTICED_S
 from .last_writes import let_writes_finish, wait_until_idle
 from .ledger import Ledger
 from .losses import Losses, Outcome
@@ -27,24 +26,7 @@ from .surroundings import automatic_job_limit
 from .tree import ProcessTree
 from .view import JobsView
 
-_TICK_S = 0.08
-# While there is room, the pause after a tick is this many times its CPU time, up to a limit.
-# No slot is idle meanwhile, since a new job runs until it is noticed.
-_REST_RATIO_WHEN_ROOMY = 40
-_TICK_WHEN_TIGHT_S = 0.025
-# Several times what one CPU can take in a slow tick.
-_ROOMY_BYTES_PER_CPU = 768 << 20
-_TICK_WHEN_SHORT_S = 0.01
-_TICK_WHEN_UNGOVERNED_S = 0.25
-_SAMPLE_EVERY_S = 0.25
-# While there is room, sampling is kept to about a hundredth of a CPU.
-_SAMPLE_PER_PROCESS_S = 0.002
-_SAMPLE_WHEN_TIGHT_S = 0.06
-# The pause after a decision or a sample is this many times its CPU time, unless memory drops.
-_REST_RATIO = 15
 _CHECK_EVERY_S = 0.5
-# Free memory falling by this share calls for a sample at once.
-_SUDDEN_DROP_SHARE = 1 / 8
 # A killed process shows as empty a moment before its memory is free.
 _FREEING_S = 0.04
 # The fastest that a process takes memory.
@@ -102,14 +84,13 @@ class Governor:
         self._controls = AgentControls()
         self._used = 0
         self._reading = budget.read(now, 0, None)
-        self._available_at_sample = self._reading.available
+        self._sampling = pace.Sampling(now, self._reading)
         self.arrivals = Arrivals(now, self._reading.limit / slots if tree.governed else math.inf)
-        self._sampled_at = self._checked_at = now - _CHECK_EVERY_S
+        self._checked_at = now - _CHECK_EVERY_S
         self._due_at = self._rested_at = self._weigh_at = self._prepare_at = now
         self._freeing: List[Tuple[float, int]] = []
         self._standby: Tuple[int, ...] = ()
         self._kills = 0
-        self._sample_cost_s = 0.0
         self._suspect_again = False
         self._paused_for = ""
 
@@ -163,17 +144,19 @@ class Governor:
             if sampled or stalled or (now >= self._rested_at and tree.jobs_changed):
                 deciding_from = time.process_time()
                 self._decide(now)
-                self._rested_at = now + _REST_RATIO * (time.process_time() - deciding_from)
+                self._rested_at = now + pace.REST_RATIO * (time.process_time() - deciding_from)
             elif self.arrivals.are_costly:
                 self._hold_new_jobs(now)
         tree.journal.flush()
         cost_s = time.process_time() - began
-        self._sample_cost_s = cost_s if sampled else self._sample_cost_s
+        if sampled:
+            self._sampling.cost_s = cost_s
         is_all_held = bool(tree.jobs) and all(job.held for job in tree.jobs.values())
         self.activity.look(now, is_resting=paused or is_all_held)
         if not tree.governed or paused:
-            return _TICK_S if paused and (born or changed) else _TICK_WHEN_UNGOVERNED_S
-        return self._rest_after(cost_s)
+            return pace.TICK_S if paused and (born or changed) else pace.TICK_WHEN_UNGOVERNED_S
+        is_tight = self._scheduler.is_tight
+        return pace.until_next_tick_s(self._reading, self._governs_memory, is_tight, cost_s)
 
     def _check_stalls(self, now: float) -> bool:
         jobs = list(self._tree.jobs.values())
@@ -187,40 +170,26 @@ class Governor:
             )
         return changed
 
-    def _rest_after(self, cost_s: float) -> float:
-        room = self._reading.room
-        if self._governs_memory and room < self._reading.limit / 8:
-            return _TICK_WHEN_SHORT_S
-        if self._scheduler.is_tight or room < usable_cpus() * _ROOMY_BYTES_PER_CPU:
-            return _TICK_WHEN_TIGHT_S
-        return min(max(_TICK_S, _REST_RATIO_WHEN_ROOMY * cost_s), UNNOTICED_S)
-
     def _observe(self, now: float, thorough: bool) -> bool:
         """Read the budget, sample the jobs if that is due, and account for those that ended."""
         reading = self._budget.read(now, self._used, self._controls.memory_bytes)
         kills = self._budget.oom_kills() or 0
         suspect = kills > self._kills or self._suspect_again
-        every_s = max(_SAMPLE_EVERY_S, _SAMPLE_PER_PROCESS_S * len(self._tree.processes))
-        if self._scheduler.is_tight:
-            every_s = min(every_s, max(_SAMPLE_WHEN_TIGHT_S, _REST_RATIO * self._sample_cost_s))
-        thorough = thorough or suspect
-        sample = (
-            thorough
-            or reading.shortfall > 0
-            or now - self._sampled_at >= every_s
-            or reading.available < self._available_at_sample * (1 - _SUDDEN_DROP_SHARE)
+        thorough, processes = thorough or suspect, len(self._tree.processes)
+        sample = thorough or self._sampling.is_due(
+            now, reading, processes, self._scheduler.is_tight
         )
-        earlier, earlier_at = self._reading, self._sampled_at
+        earlier, earlier_at = self._reading, self._sampling.last_at
         if sample:
             self._used = self._tree.measure(now, thorough)
             reading = self._budget.read(now, self._used, self._controls.memory_bytes)
-            self._sampled_at, self._available_at_sample = now, reading.available
+            self._sampling.note(now, reading)
             self._ledger.peak_bytes = max(self._ledger.peak_bytes, self._used)
             self.losses.note_memory(reading, self._used)
         ended, exited = self._tree.take_ended(), self._tree.take_exited()
         self.losses.note_exits(exited)
         if suspect:
-            unseen_s = now - earlier_at + _TICK_S
+            unseen_s = now - earlier_at + pace.TICK_S
             unseen_bytes = _FASTEST_BYTES_PER_S * unseen_s
             was_short = min(earlier.available, reading.available) < unseen_bytes
             self.losses.suspect(kills, exited, time.time() - unseen_s, unseen_bytes, was_short)
@@ -249,7 +218,7 @@ class Governor:
         if now >= self._weigh_at:
             began = time.process_time()
             self._tree.weigh(everything=False)
-            self._weigh_at = now + _REST_RATIO_WHEN_ROOMY * (time.process_time() - began)
+            self._weigh_at = now + pace.REST_RATIO_WHEN_ROOMY * (time.process_time() - began)
         self.must_end = self._hang.check(now) or self.must_end
         self._check_outputs_and_disks(now)
 
@@ -329,7 +298,7 @@ class Governor:
             self._evict(job, now)
         if shortfall and not victims:
             # Only a shortage that nothing mends may wait. In any other, jobs are still growing.
-            self._prepare_at = now + _REST_RATIO * (time.process_time() - began)
+            self._prepare_at = now + pace.REST_RATIO * (time.process_time() - began)
             self._enforce_chosen_limit(alive)
 
     def _read_hints(self, jobs: Sequence[ProcessJob]) -> None:
@@ -396,7 +365,7 @@ class Governor:
         return outcome if may_repeat else outcome._replace(losses=[])
 
     def harmful_hold(self) -> str:
-        return self._holds.possible_cause(self.losses.complaints, self._sampled_at)
+        return self._holds.possible_cause(self.losses.complaints, self._sampling.last_at)
 
     def _why_held(self, jobs: JobsView) -> str:
         if self._controls.mode == "pause" or self._paused_for:
