@@ -141,10 +141,11 @@ class Build:
         folder = os.path.join(self.runtime.placement.work, "agent")
         own = [
             process
-            for process in psutil.process_iter(["cwd", "cmdline"])
+            for process in psutil.process_iter(["cwd", "cmdline", "ppid"])
             if process.info["cwd"] == folder and "start" in process.info["cmdline"]
         ]
-        return sorted(own, key=lambda process: process.parent() in own)
+        pids = {process.pid for process in own}
+        return sorted(own, key=lambda process: process.info["ppid"] in pids)
 
     def close(self):
         self.link.close()

@@ -12,6 +12,7 @@ import pytest
 
 from tests.inside.harness import MIB, WHOLE, hogs, write_files, write_jobs
 from tests.rig import require_program, wait_for
+from tui.inside.governor.safety import is_substitution
 
 PYTHON = f"{sys.executable} -S"
 
@@ -150,6 +151,20 @@ def test_a_job_whose_failure_could_pass_unnoticed_is_only_held(start, source, ki
     (source / "open").touch()
     assert step.result(60).exit_code == 0
     assert not build.notices
+
+
+@pytest.mark.parametrize(("moves", "expected"), [("", False), ("moved", True)])
+def test_a_substitution_is_known_before_make_has_closed_its_pipe(moves, expected):
+    """This process stands in for make, with both ends open. A jobserver's pipe stays in place."""
+    ends = os.pipe()
+    script = "import os, sys; sys.argv[1] and os.dup(int(sys.argv[2])); print(); sys.stdin.read()"
+    argv, pipe = [sys.executable, "-uc", script, moves, str(ends[1])], subprocess.PIPE
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, pass_fds=ends) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        assert is_substitution(child, psutil.Process()) == expected
+    for end in ends:
+        os.close(end)
 
 
 def test_an_unknown_job_over_the_users_limit_ends_its_step_once(start, source):

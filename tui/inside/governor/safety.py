@@ -120,5 +120,10 @@ def is_substitution(process: Process, make: Process) -> bool:
     own = procfs.descriptors(process.pid)
     # In a parallel build, make gives all jobs but one a broken pipe to read from.
     own.pop(0, None)
-    # A shell may have moved the pipe away from its output. Make holds both ends of a jobserver's.
-    return own.get(1) in pipes or any(names.count(n) == 1 for n in pipes.intersection(own.values()))
+    # A shell may have moved the pipe away from its output. A jobserver's pipe differs in two ways:
+    # make keeps both its ends, and a child has them under the same numbers. The first alone does
+    # not tell, since make may not yet have closed the end that it gave to `$(shell)`.
+    return any(
+        name in pipes and (names.count(name) == 1 or open_in_make.get(number) != name)
+        for number, name in own.items()
+    )
