@@ -25,11 +25,10 @@ TUNING = ("nccl", "flash-attn", "paddle-third-party", "rocksdb")
 HELD_OUT = ("lightgbm", "xgboost", "mixed")
 # Not a recording of one build: the jobs of these three, one project after another.
 MIXED = ("lightgbm", "causal-conv1d", "nccl")
-# CPUs and GiB. Most recordings need under 2 GiB for each CPU, so the first row has less.
-MACHINES = (
-    *((16, 4), (16, 8), (32, 3), (32, 6), (32, 16), (64, 12)),
-    *((8, 16), (16, 32), (32, 64), (64, 256), (128, 512)),
-)
+# CPUs and GiB. Most recordings need under 2 GiB for each CPU, so the first three have less.
+MACHINES = ((16, 8), (32, 6), (32, 16), (8, 16), (16, 32), (32, 64), (64, 256), (128, 512))
+# The simulator is quick, so it plays these too.
+SMALL_MACHINES = ((16, 4), (32, 3), (64, 12))
 
 
 class Task(NamedTuple):

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import governor_simulator as simulator
-from governor_builds import CAP_MIB, HELD_OUT, TUNING, case_of
+from governor_builds import CAP_MIB, HELD_OUT, MACHINES, TUNING, case_of
 from governor_trial import run, stoker
 
 PLAYER = Path(__file__).resolve().with_name("replaycc.c")
@@ -121,7 +121,7 @@ def main():
     parser.add_argument("--together", action="store_true", help="three builds under one cap")
     parser.add_argument("--keep", action="store_true", help="keep the builds and their logs")
     args = parser.parse_args()
-    builds = args.cases or simulator.cases(TUNING + HELD_OUT)
+    builds = args.cases or simulator.cases(TUNING + HELD_OUT, MACHINES)
     root = Path(tempfile.mkdtemp(prefix="governor-replays-"))
     replays = Replays(root)
     try:

@@ -11,7 +11,16 @@ from collections import deque
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from governor_builds import HELD_OUT, MACHINES, MIB, TUNING, can_fit, case_of, recorded
+from governor_builds import (
+    HELD_OUT,
+    MACHINES,
+    MIB,
+    SMALL_MACHINES,
+    TUNING,
+    can_fit,
+    case_of,
+    recorded,
+)
 
 from tui.inside.governor import build_tools
 from tui.inside.governor.budget import reading_under
@@ -121,9 +130,9 @@ def best_fixed(build):
     return min(found)[::-1]
 
 
-def cases(recordings):
+def cases(recordings, machines=MACHINES + SMALL_MACHINES):
     """Each recording on each machine where every job fits alone, and full width is killed."""
-    builds = (recorded(recording, *machine) for recording in recordings for machine in MACHINES)
+    builds = (recorded(recording, *machine) for recording in recordings for machine in machines)
     return [build for build in builds if can_fit(build) and not plain(build, build.slots)]
 
 
