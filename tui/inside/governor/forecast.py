@@ -79,10 +79,15 @@ def _nearest(records: Records, job: TrackedJob) -> List[Tuple[float, Record]]:
     return [(math.exp(-distance) / total, record) for distance, record in found]
 
 
+def _ages_s(life_s: float) -> List[float]:
+    """The middle of each part of a forecast's curve."""
+    return [life_s * (part + 0.5) / _PARTS for part in range(_PARTS)]
+
+
 def _mean(nearest: Sequence[Tuple[float, Record]], job: TrackedJob) -> Sample:
     outlasts_s = job.progress_s * OUTLAST_RATIO
     life_s = max(outlasts_s, *[record.sample.duration_s for _, record in nearest])
-    ages = [life_s * (part + 0.5) / _PARTS for part in range(_PARTS)]
+    ages = _ages_s(life_s)
     sizes = [0.0] * _PARTS
     for weight, record in nearest:
         sample = record.sample
@@ -96,7 +101,7 @@ def _extrapolate(job: TrackedJob) -> Sample:
     age_s, past, rate = job.progress_s, job.trace.sizes, job.bytes_per_s
     has_fallen = job.memory < FALLEN_SHARE * job.peak
     life_s = age_s + (0 if has_fallen else GROWTH_SHARE_OF_AGE * age_s) + GROWTH_S
-    ages = [life_s * (part + 0.5) / _PARTS for part in range(_PARTS)]
+    ages = _ages_s(life_s)
     sizes = [float(past[int(at / age_s * len(past))]) for at in ages if at < age_s]
     return sample_of(
         sizes + [job.memory + rate * (at - age_s) for at in ages[len(sizes) :]], life_s

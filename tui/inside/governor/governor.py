@@ -116,7 +116,7 @@ class Governor:
         """Fill the slots of jobs that have ended, without the cost of a decision."""
         chosen, self._standby = self._standby[:count], self._standby[count:]
         for job in filter(None, map(self._tree.jobs.get, chosen)):
-            job.started, job.first_since = True, None
+            job.start()
             self._holds.release(job, now)
 
     def _hold_new_jobs(self, now: float) -> None:

@@ -58,6 +58,9 @@ class TrackedJob:
         """Holding such a job would only delay the one that comes after it in the recipe."""
         return self.is_incidental and self.age_s < UNNOTICED_S
 
+    def start(self) -> None:
+        self.started, self.first_since = True, None
+
     def advance(self, now: float) -> None:
         if not self.held:
             self.age_s += now - self._clock

@@ -149,7 +149,7 @@ class Scheduler:
         self.sharing.note(now, claim, runs_any=bool(decision.run))
         for job in jobs:
             if job.id in decision.run:
-                job.started, job.first_since = True, None
+                job.start()
             elif job.id == decision.first_in_line and job.first_since is None:
                 job.first_since = now
         return decision
