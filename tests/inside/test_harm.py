@@ -13,6 +13,7 @@ import pytest
 from tests.inside.harness import MIB, WHOLE, hogs, write_files, write_jobs
 from tests.rig import require_program, wait_for
 from tui.inside.governor.safety import is_substitution
+from tui.inside.linux import waiting
 
 PYTHON = f"{sys.executable} -S"
 
@@ -383,6 +384,22 @@ def test_a_job_with_a_timer_or_a_connection_is_not_held_for_the_limit(start, sou
     build.control(jobs=1)
     view = build.wait_until(lambda view: view.held == 1 and "1 not held" in view.reason, "a hold")
     assert [job.target[:3] for job in view.jobs if job.held] == ["job"]
+
+
+@pytest.mark.parametrize("sleep", ["time.sleep(600)", "select.select([], [], [], 600)"])
+def test_a_timer_is_found_in_a_process_that_has_been_stopped(start, source, sleep):
+    """On busy CPUs a process that polls may be awake when it is held, and show no timer then."""
+    watch = f"import select, subprocess, time; subprocess.Popen('./hog waiter 0 0 open'.split()); {sleep}"  # noqa: E501
+    write_jobs(source, {**hogs(2, 30, 0, "open"), "waiter": f'{PYTHON} -c "{watch}"'})
+    build = start(jobs=3)
+    build.begin("make")
+    wait_for(lambda: has_text(source / "waiter"), "the waiter")
+    (watcher,) = [p.parent() for p in build.processes("hog") if "waiter" in p.cmdline()]
+    wait_for(lambda: waiting.sleeps_on(watcher.pid) == "timer", "its sleep")
+    watcher.suspend()
+    build.wait_until(lambda view: view.memory_bytes > 60 * MIB, "the others to grow")
+    build.control(jobs=1)
+    build.wait_until(lambda view: view.held == 1 and "1 not held" in view.reason, "a hold")
 
 
 def test_a_failure_after_a_pause_mentions_the_pause(start, source):

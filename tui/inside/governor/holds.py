@@ -72,13 +72,14 @@ class Holds:
         tree.pause(paused)
 
     def review(self) -> None:
-        """Deadlines end. Others show only after a hold, in a child that was not yet known."""
-        for job in self._tree.jobs.values():
-            if (job.has_deadline and not job.held) or (job.held and job in self._unconfirmed):
-                had_deadline = job.has_deadline
-                job.has_deadline = bool(safety.deadline_of(job.processes))
-                self._tree.jobs_changed |= job.has_deadline != had_deadline
-        self._unconfirmed = set()
+        """Deadlines end. Others show only after a hold, in a process that was unknown or awake."""
+        jobs = self._tree.jobs.values()
+        unconfirmed = [job for job in jobs if job.held and job in self._unconfirmed]
+        self._unconfirmed = {job for job in unconfirmed if safety.may_hide_deadline(job.processes)}
+        for job in unconfirmed + [job for job in jobs if job.has_deadline and not job.held]:
+            had_deadline = job.has_deadline
+            job.has_deadline = bool(safety.deadline_of(job.processes))
+            self._tree.jobs_changed |= job.has_deadline != had_deadline
         for process in [process for process in self._present if process.ended_at is not None]:
             del self._present[process]
 

@@ -19,6 +19,11 @@ def deadline_of(processes: Sequence[Process]) -> str:
     return "a timer" if any(_keeps_time(process, processes) for process in processes) else ""
 
 
+def may_hide_deadline(processes: Sequence[Process]) -> bool:
+    """A process that waits for a CPU does not show whether a timer has just woken it."""
+    return any(not is_compiling(process) and waiting.can_run(process.pid) for process in processes)
+
+
 def _keeps_time(process: Process, job: Sequence[Process]) -> bool:
     """Sleeping alone is no deadline. Sleeping while another process does the work may be one."""
     if is_in_known_compiler(process) or process.command.is_untimed_bazel_wrapper:

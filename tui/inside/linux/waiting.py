@@ -12,7 +12,12 @@ _PEER = re.compile(
     rb"pipe|fifo|wait_for_partner|lock_|locks_|setlk|futex|unix_|sk_wait|accept|sem|wait_woken"
 )
 _CHILD = re.compile(rb"do_wait|wait4|waitid|sigsuspend")
-_POLL = re.compile(rb"schedule_timeout|hrtimeout|do_select|do_sys_poll|ep_poll")
+# Those that do not say whether it has a timeout, so that only its system call does. A process that
+# was stopped while asleep, or before it ran again, still shows that call.
+_POLL_OR_STOP = re.compile(rb"schedule_timeout|hrtimeout|do_select|do_sys_poll|ep_poll|signal")
+_MACHINE = os.uname().machine
+# The system calls nanosleep and clock_nanosleep.
+_SLEEPS = {"x86_64": (35, 230), "aarch64": (101, 115)}.get(_MACHINE, ())
 # For the system calls poll, select, epoll_wait and their variants: which argument is the timeout,
 # and its value when there is none.
 _NEVER = 0xFFFFFFFF
@@ -26,7 +31,7 @@ _TIMEOUTS = {
         281: (4, _NEVER),
     },
     "aarch64": {22: (4, _NEVER), 72: (5, 0), 73: (3, 0)},
-}.get(os.uname().machine, {})
+}.get(_MACHINE, {})
 
 
 def can_run(pid: int) -> bool:
@@ -49,16 +54,17 @@ def sleeps_on(pid: int) -> Optional[str]:
         return None
     if b"nanosleep" in place:
         return "timer"
-    if _POLL.search(place):
-        return _polls_for(pid)
+    if _POLL_OR_STOP.search(place):
+        return _call_waits_for(pid)
     return "child" if _CHILD.search(place) else "peer" if _PEER.search(place) else "other"
 
 
-def _polls_for(pid: int) -> str:
+def _call_waits_for(pid: int) -> str:
     call = procfs.read(f"/proc/{pid}/syscall").split()
-    if not call or not call[0].isdigit() or int(call[0]) not in _TIMEOUTS:
-        return "other"
-    index, never = _TIMEOUTS[int(call[0])]
+    number = int(call[0]) if call and call[0].isdigit() else -1
+    if number not in _TIMEOUTS:
+        return "timer" if number in _SLEEPS else "other"
+    index, never = _TIMEOUTS[number]
     return "peer" if int(call[index], 16) & _NEVER == never else "timer"
 
 
