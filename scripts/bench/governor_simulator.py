@@ -24,12 +24,13 @@ from governor_builds import (
 
 from tui.inside.governor import build_tools
 from tui.inside.governor.budget import reading_under
+from tui.inside.governor.claims import Claim, Peer
 from tui.inside.governor.hints import effort_of
 from tui.inside.governor.job import TrackedJob, kind_and_folder
 from tui.inside.governor.ledger import Ledger
 from tui.inside.governor.records import Records
 from tui.inside.governor.scheduler import Scheduler
-from tui.inside.governor.sharing import Claim, Peer, Sharing, shared_width
+from tui.inside.governor.sharing import Sharing, shared_width
 
 # How often the agent samples its jobs while memory is tight.
 TICK_S = 0.06
@@ -143,8 +144,8 @@ class Governed:
         records = Records()
         records.load_history(history)
         self.build, self.ledger, self.sharing = build, Ledger(records), Sharing()
-        self.sharing.limits, self.sharing.claim = [0], Claim([0], waits=True)
-        self.claims = deque(maxlen=round(CLAIM_DELAY_S / TICK_S))
+        self.sharing.limits = [0]
+        self.claims = deque([Claim([0], waits=True)], maxlen=round(CLAIM_DELAY_S / TICK_S))
         self.make = Make(build.tasks, build_tools.width_for(build.slots, CPUS))
         self.scheduler = Scheduler(records, self.sharing)
         self.repeats = self.oom_kills = 0
@@ -204,8 +205,6 @@ def grow(runs, free):
 
 def exchange_claims(runs, users):
     for run in runs:
-        run.claims.append(run.sharing.claim)
-    for run in runs:
         run.sharing.peers = [
             Peer(
                 peer.claims[0],
@@ -215,6 +214,9 @@ def exchange_claims(runs, users):
             for peer in runs
             if peer is not run
         ]
+    for run in runs:
+        if (claim := run.sharing.claim()).limits:
+            run.claims.append(claim)
 
 
 def together(builds, histories, users=None):
@@ -223,7 +225,7 @@ def together(builds, histories, users=None):
     user_of = {run: users[index] for index, run in enumerate(runs)} if users else None
     cap, now = builds[0].cap, STOKER_START_S
     for run in runs if users else ():
-        run.make.width = shared_width(run.make.width, cap)
+        run.make.width = shared_width(run.make.width, cap, 0, [Peer(Claim())] * (len(runs) - 1))
     give_up_s = 40 * sum(build.floor_s for build in builds)
 
     def free():

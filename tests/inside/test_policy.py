@@ -16,7 +16,6 @@ from tui.inside.governor.policy import Demand, PolicyInput, decide
 from tui.inside.governor.records import Records
 from tui.inside.governor.recovery import MOST_REPEATS, Loss, Recovery
 from tui.inside.governor.scheduler import Scheduler
-from tui.inside.governor.sharing import Share
 
 MIB, GIB = 1 << 20, 1 << 30
 MOMENTS_S = (0.5, 1.5, 2.5)
@@ -34,6 +33,7 @@ demands = st.builds(
     rank=sizes,
     overdue=st.booleans(),
     may_end=st.booleans(),
+    is_peer=st.just(False),
 )
 snapshots = st.builds(
     PolicyInput,
@@ -44,7 +44,6 @@ snapshots = st.builds(
     shortfall=st.just(0) | sizes,
     draining=st.booleans(),
     spare_last=st.booleans(),
-    share=st.builds(Share, st.integers(-500, 20000), sizes, st.just(True)),
 )
 
 

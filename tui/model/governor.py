@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tui.inside.governor.claims import MOST_JOBS
+from tui.inside.governor.curves import MOST_PARTS
+
 Mode = Literal["run", "pause", "drain"]
 
 
@@ -47,17 +50,36 @@ class Activity(Struct, frozen=True, kw_only=True):
 
 
 _Bytes = Annotated[int, Meta(ge=0, le=1 << 60)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+# A `Sample`'s profile, in hexadecimal.
+Profile = Annotated[str, Meta(pattern=rf"\A(?:[0-9a-f]{{2}}){{1,{MOST_PARTS}}}\Z")]
+
+
+class ClaimedJob(Struct, frozen=True, array_like=True):
+    """A job's forecast, in the order that the agent's `claims.encode` gives it."""
+
+    memory_bytes: _Bytes
+    need_bytes: _Bytes
+    near_need_bytes: _Bytes
+    peak_bytes: Annotated[int, Meta(ge=1, le=1 << 60)]
+    duration_s: Annotated[float, Meta(ge=0.001, le=1e10)]
+    age_s: _Seconds
+    rank: Annotated[float, Meta(ge=-1e20, le=1e20)]
+    profile: Profile
+    started: bool
+    overdue: bool
+    may_end: bool
 
 
 class MemoryClaim(Struct, frozen=True, kw_only=True):
-    """The agent's `sharing.Claim`, with bounds, since it may come from another user."""
+    """The agent's `claims.Claim`, with bounds, since it may come from another user."""
 
     limits: Annotated[tuple[int, ...], Meta(max_length=64)] = ()
     memory_bytes: _Bytes = 0
     wanted_bytes: _Bytes = 0
     waits: bool = False
-    largest_bytes: _Bytes = 0
-    need_bytes: _Bytes = 0
+    jobs: Annotated[tuple[ClaimedJob, ...], Meta(max_length=MOST_JOBS)] = ()
+    last_start_s: _Seconds = 0
 
 
 class GovernorStatus(Struct, frozen=True, kw_only=True):

@@ -56,7 +56,10 @@ def readings_as_data(snapshot: Snapshot) -> dict[str, Any]:
 def as_data(snapshot: Snapshot, runs: Sequence[PublicRun]) -> dict[str, Any]:
     activity = snapshot.activity
     return readings_as_data(snapshot) | {
-        "runs": runs,
+        # A claim is for other runs of Stoker, and its format is no promise.
+        "runs": [
+            {k: v for k, v in msgspec.structs.asdict(run).items() if k != "claim"} for run in runs
+        ],
         "builds": activity.builds,
         "processes": [process for process in activity.processes if process.command],
     }

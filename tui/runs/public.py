@@ -29,7 +29,7 @@ from tui.runs.state import RunState
 
 _PREFIX = "stoker-run-"
 # Every summary is padded to this size, so that one write replaces it.
-_SUMMARY_BYTES = 2048
+_SUMMARY_BYTES = 8192
 _MAX_FILES_PER_USER = 256
 _LONGEST_WORD = 48
 

@@ -10,11 +10,11 @@ import struct
 import time
 from typing import Dict, List, Optional
 
-from ..governor import surroundings
+from ..governor import claims, surroundings
 from ..governor.budget import Budget
+from ..governor.claims import Claim, Peer
 from ..governor.governor import AgentControls
 from ..governor.records import Records
-from ..governor.sharing import Claim, Peer
 from ..linux import system
 from . import launch, wire
 from .adoption import AdoptionRunner
@@ -25,7 +25,7 @@ from .step import StepRunner
 _REPORT_EVERY_S = 0.5
 # A report on more jobs than a screen shows is costly, so those are made half as often.
 _MANY_JOBS = 64
-# Claims are exchanged this often while other runs share the memory, and for the second figure
+# Claims are exchanged this often while runs wait for memory they share, and for the second figure
 # after a step begins, since others may be starting too.
 _CLAIM_EVERY_S = 0.15
 _STARTING_S = 2.0
@@ -149,13 +149,14 @@ class AgentServer:
 
     def _claim(self, now: float) -> None:
         is_starting = now < self._step_began_at + _STARTING_S
-        self._claim_at = now + (_CLAIM_EVERY_S if self._peers or is_starting else _REPORT_EVERY_S)
-        claim = self._step.sharing.claim if self._step else Claim()
-        if is_starting and not claim.limits:
+        claim = self._step.sharing.claim() if self._step else Claim()
+        if is_starting and not claim.jobs and not claim.memory_bytes:
             # Runs that start together must each know of the others before their first jobs.
             claim = Claim(self._limit_ids, waits=True)
+        is_contested = any(claim.waits or peer.claim.waits for peer in self._peers)
+        self._claim_at = now + (_CLAIM_EVERY_S if is_contested or is_starting else _REPORT_EVERY_S)
         if self._link and len(self._outgoing) <= 2 * _CHUNK:
-            self._outgoing += wire.encode({"type": "claim", "claim": claim._asdict()})
+            self._outgoing += wire.encode({"type": "claim", "claim": claims.encode(claim)})
 
     def _accept(self) -> None:
         link = self._listener.accept()[0]
@@ -207,7 +208,7 @@ class AgentServer:
             self._spool.acknowledge(message["number"])
             return
         if kind == "peers":
-            self._peers = [Peer(Claim(**claim), *rest) for claim, *rest in message["peers"]]
+            self._peers = [Peer(claims.decode(claim), *rest) for claim, *rest in message["peers"]]
             return
         if kind == "surroundings":
             surroundings.update(message["surroundings"])

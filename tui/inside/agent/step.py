@@ -219,9 +219,8 @@ class StepRunner:
             self._finish(1, doubt=doubt)
             return
         width = build_tools.width_for(controls.jobs, usable_cpus())
-        if self.sharing.peers:
-            room = self._budget.read(time.monotonic(), 0, controls.memory_bytes).room
-            width = shared_width(width, room)
+        reading = self._budget.read(time.monotonic(), 0, controls.memory_bytes)
+        width = shared_width(width, reading.room, reading.limit_ids[0], self.sharing.peers)
         width = self._recovery.narrow(width if order["governed"] else controls.limit)
         argv, env = order["argv"], self._environment(width)
         if order["governed"]:

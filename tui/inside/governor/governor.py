@@ -296,7 +296,7 @@ class Governor:
         victims = [tree.jobs[victim] for victim in decision.evict]
         for job in victims:
             self._evict(job, now)
-        if shortfall and not victims:
+        if shortfall and not victims and not self._sharing.awaits_eviction:
             # Only a shortage that nothing mends may wait. In any other, jobs are still growing.
             self._prepare_at = now + pace.REST_RATIO * (time.process_time() - began)
             self._enforce_chosen_limit(alive)

@@ -8,7 +8,6 @@ from operator import sub
 from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from .curves import Sample
-from .sharing import Share
 
 # For errors in the forecasts, a new job leaves room for its own peak again, or for this share
 # of the budget if that is less.
@@ -32,11 +31,14 @@ class Demand(NamedTuple):
     need: float = 0
     near_need: float = 0
     started: bool = False
-    # Lower goes first, among the started jobs and among the others.
+    # Lower goes first, among the started jobs and among the others. It is negative for the largest
+    # started job, if that has no record.
     rank: float = 0
     # It has waited so long that no other job may pass it.
     overdue: bool = False
     may_end: bool = True
+    # Another run's job takes its turn for memory, but no slot.
+    is_peer: bool = False
 
 
 class PolicyInput(NamedTuple):
@@ -51,7 +53,6 @@ class PolicyInput(NamedTuple):
     draining: bool = False
     # False if the last job could harm the machine. Under a cgroup's limit it may still fit.
     spare_last: bool = True
-    share: Share = Share()
 
 
 class Decision(NamedTuple):
@@ -65,6 +66,11 @@ class Decision(NamedTuple):
     standby: Tuple[int, ...] = ()
 
 
+def rank_by_return(need: float, memory: int) -> float:
+    """Of started jobs, the one that returns the most for what it still needs goes first."""
+    return max(0, need) / (memory or 1)
+
+
 def decide(snapshot: PolicyInput) -> Decision:
     if snapshot.shortfall and snapshot.jobs:
         return _evict(snapshot)
@@ -76,27 +82,26 @@ def decide(snapshot: PolicyInput) -> Decision:
 
 
 def _admit(snapshot: PolicyInput, queue: List[Demand]) -> Decision:
-    room, share, moments_s, leader = snapshot.room, snapshot.share, snapshot.moments_s, queue[0]
-    limit = snapshot.limit
+    room, limit, moments_s, leader = snapshot.room, snapshot.limit, snapshot.moments_s, queue[0]
     # Free memory at each moment, if the chosen jobs run and the others stay as they are.
-    free = [min(room, share.room)] * len(moments_s)
-    most_margin = START_MARGIN_SHARE * (free[0] + sum([job.memory for job in snapshot.jobs]))
+    free = [room] * len(moments_s)
+    most_margin = START_MARGIN_SHARE * (room + sum([job.memory for job in snapshot.jobs]))
     # The banker's algorithm: a job may take only what lets those before it finish, one by one.
-    spare, room_in_turn = room - max(leader.need, share.reserved), room
+    spare, room_in_turn = room - leader.need, room
     run: List[int] = []
     most = limit + math.ceil(STANDBY_SHARE * limit)
-    first_in_line, is_reserved = None, False
+    first_in_line, is_reserved, is_closed = None, False, False
     for job in queue:
         growth = job.expected.growth(job.age_s, job.memory, moments_s)
         # One job always runs, here or in another build, or nothing would ever change.
-        if job is leader and (share.leads or job.need + share.reserved <= room):
+        if job is leader:
             fits = True
         else:
             margin = 0 if job.started else min(job.memory + job.need, most_margin)
             lefts = [left - more for left, more in zip(free, growth) if more > 0]
-            fits = job.near_need <= spare and min(lefts, default=margin) >= margin
+            fits = not is_closed and job.near_need <= spare and min(lefts, default=margin) >= margin
         if fits:
-            run.append(job.id)
+            run += [] if job.is_peer else [job.id]
             free = list(map(sub, free, growth))
             spare -= 0 if job is leader else job.near_need
         elif len(run) >= limit:
@@ -105,10 +110,12 @@ def _admit(snapshot: PolicyInput, queue: List[Demand]) -> Decision:
             # Backfill: later jobs must leave room for those that are held, and the first new one.
             free = [left - more if more > 0 else left for left, more in zip(free, growth)]
             is_reserved = not job.started
-            first_in_line = job.id if first_in_line is None else first_in_line
+        if first_in_line is None and not (fits or job.is_peer):
+            first_in_line = job.id
         if job.started:
             spare, room_in_turn = min(spare, room_in_turn - job.need), room_in_turn + job.memory
-        if len(run) == most or (job.overdue and not fits):
+        is_closed |= job.overdue and not fits
+        if len(run) == most or (is_closed and first_in_line is not None):
             break
     return Decision(frozenset(run[:limit]), (), first_in_line, tuple(run[limit:]))
 

@@ -7,7 +7,7 @@ from . import forecast, policy
 from .forecast import Forecast
 from .job import TrackedJob
 from .records import Records
-from .sharing import Claim, Sharing
+from .sharing import Sharing
 
 # The policy looks at this many moments, spread over this many times a large job's typical life.
 MOMENTS = 12
@@ -50,14 +50,13 @@ def _demand(
     need = of.peak - memory if of.is_own else max(of.peak - memory, OUTGROW_SHARE * memory)
     if job.started:
         near_need = job.bytes_per_s * NEAR_S
-        # The job that returns the most for what it still needs goes first.
-        rank = max(0, need) / (memory or 1)
+        rank = policy.rank_by_return(need, memory)
         if of.is_own and need > room:
             # Those that are known not to fit yet come last, in the order of their needs.
             rank = need
         elif is_largest and not of.is_own:
             # Without a record, the largest job is the likeliest to be too large for what is left.
-            rank = -1
+            rank = -1 - memory
     else:
         rank, near_need = (
             job.born_at - LONG_FIRST_RATIO * of.duration_s,
@@ -120,7 +119,6 @@ class Scheduler:
     ) -> policy.Decision:
         used = sum([job.memory for job in jobs])
         leader = max([j for j in jobs if j.started], key=lambda job: job.memory, default=None)
-        share = self.sharing.share(now, room, used, leader.memory if leader else 0)
         if room < math.inf:
             self._prior_peak = PRIOR_SLOTS * max(1.0, room + used) / limit
         self._records.keep_running({job.id for job in jobs})
@@ -130,23 +128,15 @@ class Scheduler:
         self._cache = {job.id: self._cache[job.id] for job in jobs}
         surprise = AMPLE_RATIO * sum([job.peak for job in jobs])
         largest = min(limit, len(jobs)) * (self._records.largest_peak or USUAL_PEAK_BYTES)
-        self.is_tight = bool(jobs) and min(room - share.reserved, share.room) < surprise + largest
-        moments_s = _moments_s(demands) if self.is_tight else []
-        decision = policy.decide(
-            policy.PolicyInput(
-                demands, limit, room, moments_s, shortfall, draining, spare_last, share
-            )
+        peer_jobs = self.sharing.peer_jobs()
+        promised = sum([job.need for job in peer_jobs])
+        self.is_tight = bool(jobs) and room - promised < surprise + largest
+        moments_s = _moments_s(demands + peer_jobs) if self.is_tight else []
+        snapshot = policy.PolicyInput(
+            demands, limit, room, moments_s, shortfall, draining, spare_last
         )
+        decision = self.sharing.decide(snapshot, now, self._records.largest_peak > 0)
         self.first_in_line = decision.first_in_line
-        needs = {demand.id: max(0, int(demand.need)) for demand in demands}
-        claim = Claim(
-            memory_bytes=used,
-            wanted_bytes=used + sum([needs[job_id] for job_id in decision.run]),
-            waits=decision.first_in_line is not None,
-            largest_bytes=leader.memory if leader else 0,
-            need_bytes=needs[leader.id] if leader else 0,
-        )
-        self.sharing.note(now, claim, runs_any=bool(decision.run))
         for job in jobs:
             if job.id in decision.run:
                 job.start()

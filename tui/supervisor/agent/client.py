@@ -119,6 +119,7 @@ class AgentClient:
                 return StepResult(exit_code=143)
             self._step_id += 1
             self._connection.withdraw("stop")
+            self._peers.send_peers()
             self._connection.set_desired(self._step_message(step, env))
         try:
             return self._follow(step, on_output)

@@ -14,8 +14,8 @@ import msgspec
 
 from tui.base import paths
 from tui.base.errors import StokerError
-from tui.inside.governor.curves import MOST_PARTS
 from tui.inside.governor.records import MOST_TARGETS, TargetRecord, short_name
+from tui.model.governor import Profile
 from tui.model.plan import Plan
 from tui.recipes import shipped_targets
 from tui.supervisor.agent.project import project_keys
@@ -28,7 +28,6 @@ _FORMAT_1_MARKS = (0, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 
 
 _Bytes = Annotated[int, msgspec.Meta(ge=1, le=1 << 60)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
-_Profile = Annotated[str, msgspec.Meta(pattern=rf"\A(?:[0-9a-f]{{2}}){{1,{MOST_PARTS}}}\Z")]
 
 
 class _HistoryHeader(msgspec.Struct):
@@ -37,7 +36,7 @@ class _HistoryHeader(msgspec.Struct):
 
 class _HistoryFile(_HistoryHeader):
     # Oldest first.
-    targets: list[tuple[str, _Bytes, _Seconds, _Profile]] = []
+    targets: list[tuple[str, _Bytes, _Seconds, Profile]] = []
     work_s: dict[str, _Seconds] = {}
 
 

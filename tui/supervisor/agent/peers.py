@@ -19,18 +19,22 @@ class PeerExchange:
         self._sent: list[object] = []
 
     def exchange(self, claim: MemoryClaim) -> None:
-        """Publish the agent's claim, and tell it of the others that are under one of its limits."""
+        """Publish the agent's claim and, while it has a step, tell it of the others'."""
         public.publish_claim(self._run_id, claim)
+        if claim.limits:
+            self.send_peers()
+
+    def send_peers(self) -> None:
+        """Runs without a claim are sent too, since they may be about to start a step."""
         own = (self._user, self._run_id)
         peers: list[object] = [
             (
-                msgspec.structs.asdict(run.claim),
+                msgspec.to_builtins(run.claim),
                 "" if run.owner == self._user else run.owner,
                 (run.owner, run.id) < own,
             )
-            for run in (public.list_public() if claim.limits else ())
+            for run in public.list_public()
             if (run.owner, run.id) != own and not run.remote
-            if not set(run.claim.limits).isdisjoint(claim.limits)
         ]
         if peers != self._sent:
             self._sent = peers
