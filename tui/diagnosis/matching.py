@@ -5,6 +5,8 @@ Hyperscan compiles and finds literal text several times as fast as hundreds of e
 its literal is first seen. `scripts/bench/diagnose.py --parts` measures what this saves.
 """
 
+import contextlib
+import ctypes
 import math
 import re
 import threading
@@ -47,6 +49,9 @@ class _Database:
         self._database.compile(
             expressions, ids=list(range(len(expressions))), flags=hyperscan.HS_FLAG_CASELESS
         )
+        # Compiling frees several MiB that glibc would keep, and that a build can use.
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
     def matches(self, text: bytes) -> list[tuple[int, int]]:
         """Where each match ends, and the index of its expression."""
