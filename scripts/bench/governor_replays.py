@@ -95,12 +95,13 @@ class Replays:
         script += "wait; " + " && ".join(f"test -e {folder}/ended" for folder in folders)
         trial = run(folders[0], ["bash", "-c", script], CAP_MIB)
         ends = [path.read_text().strip() for f in folders for path in f.glob("ended")]
+        ratio = trial.seconds / alone.seconds / 3
         print(
             f"{build.name}: alone {alone}; three at once {trial}, "
-            f"ending after {', '.join(ends)} s; "
-            f"{trial.seconds / alone.seconds / 3:.2f} times one after another",
+            f"ending after {', '.join(ends)} s; {ratio:.2f} times one after another",
             flush=True,
         )
+        return ratio
 
 
 def summarise(results):
@@ -126,8 +127,7 @@ def main():
     replays = Replays(root)
     try:
         if args.together:
-            for build in builds:
-                replays.together(build)
+            print(f"Geometric mean: {geometric_mean(map(replays.together, builds)):.2f}")
         else:
             summarise([replays.alone(build) for build in builds])
     finally:

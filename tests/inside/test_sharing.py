@@ -154,6 +154,7 @@ def test_the_width_is_cut_only_under_a_small_limit_that_others_may_share():
     beginning, elsewhere = Peer(Claim()), hungry(limits=(9, 0))
     assert shared_width(64, 2 * GIB, LIMIT, [hungry(), beginning]) == 16
     assert shared_width(64, 2 * GIB, LIMIT, [elsewhere]) == 64
+    assert shared_width(60, 2 * GIB, LIMIT, [hungry("ann")] * 99) == 20
     assert shared_width(64, 100 * GIB, LIMIT, [hungry()] * 9) == 64
 
 

@@ -44,7 +44,9 @@ class _Shortage(NamedTuple):
 
 def shared_width(usual: int, room: float, limit: int, peers: Sequence[Peer]) -> int:
     """The build tool's width. Under a small limit that is shared, fewer jobs start only to wait."""
-    others = sum([limit in claim.limits or not claim.limits for claim, _, _ in peers])
+    users = [user for claim, user, _ in peers if limit in claim.limits or not claim.limits]
+    # Another user counts once, so that no number of runs can make this one serial.
+    others = users.count("") + len(set(users) - {""})
     if limit < 0 or not others:
         return usual
     return min(usual, max(math.ceil(usual / (others + 2)), int(room / _AMPLE_BYTES_PER_JOB)))
@@ -183,7 +185,7 @@ class Sharing:
             return self._resting
         snapshot, decision = self._last
         jobs = [_in_turn(j) if j.id in decision.run and not j.started else j for j in snapshot.jobs]
-        started, waiting = self._ranked(jobs)
+        started, waiting = self._ranked(jobs if self.peers else ())
         free_slots = 0 if snapshot.draining else max(0, snapshot.limit - len(started))
         return Claim(
             self.limits,
