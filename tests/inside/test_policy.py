@@ -324,6 +324,14 @@ def test_memory_is_flat_over_200000_jobs():
     assert len(ledger.summary()["largest"]) == 10
 
 
+def test_a_job_lost_to_another_builds_jobs_is_tried_again_once_there_is_room():
+    recovery = Recovery(repeatable=True)
+    loss = Loss("a.o", MIB, False, False, MIB, MIB, shared=True)
+    verdicts = [recovery.judge([loss], finished=0) for _ in range(MOST_REPEATS + 1)]
+    assert [verdict.repeat for verdict in verdicts] == [True] * MOST_REPEATS + [False]
+    assert verdicts[0].needs == MIB
+
+
 @pytest.mark.parametrize(("progress", "repeats"), [(1, MOST_REPEATS), (0, 3)])
 def test_repeats_are_bounded_and_ever_narrower(progress, repeats):
     recovery, loss = Recovery(repeatable=True), Loss("a.o", MIB, True, False, MIB, MIB)

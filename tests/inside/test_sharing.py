@@ -145,6 +145,9 @@ def test_the_build_with_the_least_to_lose_ends_a_job_and_the_other_waits_only_br
     assert decided(sharing, old, room=-10, shortfall=200)[:2] == (set(), ())
     assert sharing.awaits_eviction
     assert decided(sharing, old, room=-10, now=EVICTION_WAIT_S, shortfall=200).evict == (2,)
+    lesser = [started(1, 400, 900, age_s=30), started(2, 300, 900, age_s=20)]
+    sharing.peers = [with_jobs(*old, *young)]
+    assert decided(sharing, lesser, room=-10, now=0.5, shortfall=200)[:2] == (set(), (2,))
     # Once memory has been freed, the next shortage is a new one.
     decided(sharing, old, room=290, now=1)
     assert not decided(sharing, old, room=-10, now=2, shortfall=200).evict

@@ -185,7 +185,8 @@ class Governor:
             reading = self._budget.read(now, self._used, self._controls.memory_bytes)
             self._sampling.note(now, reading)
             self._ledger.peak_bytes = max(self._ledger.peak_bytes, self._used)
-            self.losses.note_memory(reading, self._used)
+            peer_bytes = sum([job.memory for job in self._sharing.peer_jobs()])
+            self.losses.note_memory(reading, self._used, peer_bytes)
         ended, exited = self._tree.take_ended(), self._tree.take_exited()
         self.losses.note_exits(exited)
         if suspect:

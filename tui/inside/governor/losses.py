@@ -53,6 +53,7 @@ class Losses:
         self._began = tree.began_at
         self._available_bytes = 0
         self._max_available_bytes = 0
+        self._peer_bytes = 0
         self._kills = 0
         self._suspects: List[_Suspect] = []
         self._unfinished: Set[OutputFile] = set()
@@ -60,7 +61,9 @@ class Losses:
         self._written: Dict[str, OutputFile] = OrderedDict()
         self._folders: Set[str] = set()
 
-    def note_memory(self, reading: BudgetReading, used: int) -> None:
+    def note_memory(self, reading: BudgetReading, used: int, peer_bytes: int) -> None:
+        """`peer_bytes` is what the jobs of other builds under the same limit have."""
+        self._peer_bytes = peer_bytes
         self._available_bytes = min(reading.limit, used + reading.available)
         self._max_available_bytes = max(self._max_available_bytes, self._available_bytes)
 
@@ -78,15 +81,12 @@ class Losses:
         while len(self._written) > _MOST_REMEMBERED_FILES:
             del self._written[next(iter(self._written))]
 
-    def is_alone(self, job: ProcessJob) -> bool:
-        others = sum(j.memory for j in self._tree.jobs.values() if j is not job and not j.evicted)
-        return others <= _ALONE_SHARE * job.peak
-
     def _loss(self, job: ProcessJob, by_kernel: bool) -> Loss:
-        alone = self.is_alone(job)
-        return Loss(
-            job.name, job.peak, by_kernel, alone, self._available_bytes, self._max_available_bytes
-        )
+        others = sum(j.memory for j in self._tree.jobs.values() if j is not job and not j.evicted)
+        shared = self._peer_bytes > _ALONE_SHARE * job.peak
+        alone = others <= _ALONE_SHARE * job.peak and not shared
+        available = self._available_bytes, self._max_available_bytes
+        return Loss(job.name, job.peak, by_kernel, alone, *available, shared)
 
     def evict(self, job: ProcessJob) -> bool:
         """Returns false if, once stopped and looked at, it turns out not to be safe to end."""

@@ -20,6 +20,8 @@ class Loss(NamedTuple):
     # The memory that the build could have at that moment, and the most during the step.
     available_bytes: int
     max_available_bytes: int
+    # Whether other builds' jobs held much of the memory. A later try may then succeed.
+    shared: bool = False
 
 
 class RepeatDecision(NamedTuple):
@@ -67,7 +69,8 @@ class Recovery:
         if not self._repeatable:
             return RepeatDecision(False, f"{what} The command is not known to be safe to repeat: "
                            "`stoker run --repeat` allows that.")  # fmt: skip
-        self._stuck_repeats = 0 if finished > self._finished else self._stuck_repeats + 1
+        is_stuck = finished == self._finished and not worst.shared
+        self._stuck_repeats = self._stuck_repeats + 1 if is_stuck else 0
         self._finished = finished
         if self._repeats >= MOST_REPEATS or self._stuck_repeats > _MAX_STUCK_REPEATS:
             return RepeatDecision(
@@ -78,5 +81,5 @@ class Recovery:
             True,
             f"{what} Running the step again, keeping finished work "
             f"(repeat {self._repeats} of at most {MOST_REPEATS}).",
-            worst.peak if worst.alone else 0,
+            worst.peak if worst.alone or worst.shared else 0,
         )

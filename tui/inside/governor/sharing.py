@@ -123,12 +123,17 @@ class Sharing:
     def _evict(self, snapshot: PolicyInput, peers: Sequence[Peer], now: float) -> Decision:
         """The least work is lost, whichever run's it is. But no run relies on another for long."""
         decision = policy.decide(snapshot._replace(jobs=self._queue(snapshot.jobs, peers)))
+        run = decision.run - {PEER_ID}
         own = tuple(victim for victim in decision.evict if victim != PEER_ID)
         if own == decision.evict:
-            return decision._replace(run=decision.run - {PEER_ID})
+            return Decision(run, own)
         self._shortage = self._shortage or _Shortage(now, snapshot.room + snapshot.shortfall / 2)
         self.awaits_eviction = now - self._shortage.began_at < EVICTION_WAIT_S
-        return Decision(frozenset(), own) if self.awaits_eviction else policy.decide(snapshot)
+        if self.awaits_eviction:
+            return Decision(frozenset(), own)
+        # Still only one job of all the runs goes on.
+        own = policy.decide(snapshot).evict
+        return Decision(run.difference(own), own)
 
     def _ranked(self, jobs: Sequence[Demand]) -> Tuple[List[Demand], List[Demand]]:
         """This run's started and waiting jobs in their order, with ranks that compare between runs.
