@@ -142,7 +142,7 @@ class Build:
         own = [
             process
             for process in psutil.process_iter(["cwd", "cmdline", "ppid"])
-            if process.info["cwd"] == folder and "start" in process.info["cmdline"]
+            if process.info["cwd"] == folder and "start" in (process.info["cmdline"] or ())
         ]
         pids = {process.pid for process in own}
         return sorted(own, key=lambda process: process.info["ppid"] in pids)

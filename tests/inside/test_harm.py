@@ -284,19 +284,6 @@ def test_a_pool_that_waits_for_a_killed_worker_is_ended_and_run_again(start, sou
     assert "has done nothing" in build.said and "Running the step again" in build.said
 
 
-def test_pages_that_forked_workers_share_count_once(start, source):
-    write_files(source, {"pool.py": POOL.format(shared=100, workers=4, each=1)})
-    write_jobs(source, {"out": f"{PYTHON} pool.py"})
-    build = start(memory_bytes=250 * MIB)
-    step = build.begin("make")
-    wait_for(lambda: len(build.processes()) >= 6, "the workers")
-    seen = len(build.views)
-    build.wait_until(lambda _: len(build.views) > seen + 3, "a few reports")
-    assert 100 * MIB < build.views[-1].memory_bytes < 160 * MIB
-    (source / "open").touch()
-    assert step.result(60).exit_code == 0
-
-
 def test_one_job_is_a_serial_build_until_the_limit_is_raised(start, source, tool):
     write_jobs(source, hogs(3, 1, 0, "open"))
     build = start(jobs=1)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 
+import psutil
 import pytest
 
 from tests.inside.differential.cases import CASES
@@ -38,6 +39,28 @@ class Trial:
         wait_for(lambda: self.space.reached.exists() or step.done(), "the midpoint", 300)
         assert not step.done(), build.text
 
+    def wait_until_grown(self, build):
+        """A report that was made after the jobs had taken all their memory."""
+        wanted = 3 if self.case.has_ballast else 1
+
+        def have_grown():
+            sizes = [
+                hog.info["memory_info"].rss - hog.info["memory_info"].shared
+                for hog in psutil.process_iter(["name", "cmdline", "memory_info"])
+                if hog.info["name"] == "hog" and str(self.space.gate) in (hog.info["cmdline"] or ())
+            ]
+            return sum(size >= 30 * MIB for size in sizes) >= wanted
+
+        wait_for(have_grown, "the jobs to grow")
+        seen = len(build.views)
+        return build.wait_until(
+            lambda view: (
+                len(build.views) > seen + 1
+                and sum(job.memory_bytes > 29 * MIB for job in view.jobs) >= wanted
+            ),
+            "a report of the jobs",
+        )
+
     def stopped_and_retried(self):
         self.space.reset(gate_is_open=False)
         with self.governed() as (build, step):
@@ -55,10 +78,7 @@ class Trial:
         self.space.reset(gate_is_open=False)
         with self.governed() as (build, step):
             self.wait_for_midpoint(build, step)
-            wanted = 3 if self.case.has_ballast else 1
-            view = build.wait_until(
-                lambda view: sum(job.memory_bytes > 29 * MIB for job in view.jobs) >= wanted, "jobs"
-            )
+            view = self.wait_until_grown(build)
             # Room for the largest job, and for whatever starts the jobs.
             sizes = sorted(job.memory_bytes for job in view.jobs)
             limit = view.memory_bytes - sum(sizes[:-1]) + 12 * MIB

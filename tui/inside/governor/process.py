@@ -48,15 +48,28 @@ class Process:
         self._waited_s = 0.0
         # What `weigh` found to add to the quick reading: swapped pages, less shared ones.
         self._correction = 0
+        # What `weigh` found it to have, if it shares pages.
+        self._weighed = 0
 
     def measure(self) -> bool:
-        """Read its private memory quickly. Returns whether it is still there."""
+        """Read its private memory quickly, after its children's. Returns whether it is there."""
         fields = self._statm.read().split()
         if fields:
             self._resident = (int(fields[1]) - int(fields[2])) * procfs.PAGE_BYTES
-            self.memory = max(0, self._resident + self._correction) if self._resident else 0
+            correction = self._correction
+            if correction < 0 and self.has_execed:
+                # The share of a fork that has ended is its own again.
+                correction = max(correction, -self._counted_in_forks())
+            self.memory = max(0, self._resident + correction) if self._resident else 0
             self.peak = max(self.peak, self.memory)
+        else:
+            self._weighed = 0
         return bool(fields)
+
+    def _counted_in_forks(self) -> int:
+        """The most of its pages that can be counted in the size of its forks."""
+        forks = [child for child in self.children if not child.has_execed]
+        return sum([min(fork._weighed, fork.memory) + fork._counted_in_forks() for fork in forks])
 
     def take_wait_s(self) -> float:
         """How long it has waited for a CPU since the last call."""
@@ -77,6 +90,12 @@ class Process:
             self.has_execed and all(child.has_execed for child in self.children)
         )
 
+    def _has_parents_address_space(self) -> bool:
+        """As after vfork. A real fork starts with fewer of its files' pages mapped."""
+        if self.has_execed or self.parent is None:
+            return False
+        return self._statm.read() == self.parent._statm.read()
+
     @property
     def is_corrected(self) -> bool:
         return self._correction != 0
@@ -88,8 +107,11 @@ class Process:
 
     def weigh(self) -> None:
         """Measure it with shared pages counted once, and swapped pages counted. This is slow."""
-        exact = procfs.proportional_bytes(self.pid) if self.shares_memory else None
-        self._correction = procfs.swapped_bytes(self.pid)
+        if self._has_parents_address_space():
+            exact: Optional[int] = 0
+        else:
+            exact = procfs.proportional_bytes(self.pid) if self.shares_memory else None
+        self._correction, self._weighed = procfs.swapped_bytes(self.pid), exact or 0
         if exact is not None:
             fields = self._statm.read().split() or [b"0"] * 3
             self._correction = exact - (int(fields[1]) - int(fields[2])) * procfs.PAGE_BYTES

@@ -53,6 +53,7 @@ class ProcessTree:
         governed: bool,
     ) -> None:
         self.governed = governed
+        # Parents first.
         self.processes: Dict[int, Process] = {}
         self.jobs: Dict[int, ProcessJob] = {}
         self.journal = journal
@@ -103,7 +104,7 @@ class ProcessTree:
 
     def weigh(self, everything: bool) -> None:
         """Correct the sizes that the quick reading gets wrong. Only `everything` finds swap."""
-        for process in self.processes.values():
+        for process in reversed(list(self.processes.values())):
             if everything or process.shares_memory or process.is_corrected:
                 process.weigh()
 
@@ -112,7 +113,7 @@ class ProcessTree:
         self._now = now
         resting = {job for job in self.jobs.values() if job.is_resting(now) and not thorough}
         awake = [p for p in self.processes.values() if p.job not in resting]
-        for process in [process for process in awake if not process.measure()]:
+        for process in reversed([process for process in reversed(awake) if not process.measure()]):
             self._forget(process)
         for job in self.jobs.values():
             if job not in resting:
