@@ -5,12 +5,12 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..linux.cpus import usable_cpus
-from ..text import format_size
 from . import pace, safety
 from .activity import Activity
 from .arrivals import Arrivals
 from .budget import Budget
 from .disk import Disks
+from .evictions import Evictions
 from .hang import HangAfterKill
 from .hints import Hints
 from .holds import Holds
@@ -27,8 +27,6 @@ from .tree import ProcessTree
 from .view import JobsView
 
 _CHECK_EVERY_S = 0.5
-# A killed process shows as empty a moment before its memory is free.
-_FREEING_S = 0.04
 # The fastest that a process takes memory.
 _FASTEST_BYTES_PER_S = 4 << 30
 # When memory has run out, a job with a deadline is held too if it has this share of the limit.
@@ -70,6 +68,7 @@ class Governor:
         self._finished: List[Tuple[str, float]] = []
         self._holds = Holds(tree)
         self._hang = HangAfterKill(tree, self.losses)
+        self._evictions = Evictions(tree, self.losses, ledger, notify)
         self._has_told_of_wait = False
         self._tree = tree
         self._budget = budget
@@ -88,7 +87,6 @@ class Governor:
         self.arrivals = Arrivals(now, self._reading.limit / slots if tree.governed else math.inf)
         self._checked_at = now - _CHECK_EVERY_S
         self._due_at = self._rested_at = self._weigh_at = self._prepare_at = now
-        self._freeing: List[Tuple[float, int]] = []
         self._standby: Tuple[int, ...] = ()
         self._kills = 0
         self._suspect_again = False
@@ -237,11 +235,7 @@ class Governor:
         self._paused_for = problem
 
     def _shortfall(self, now: float) -> int:
-        """What must still be freed, once the jobs that were ended have given back their memory."""
-        self._freeing = [(at, freed) for at, freed in self._freeing if now - at < _FREEING_S]
-        dying = sum(job.memory for job in self._tree.jobs.values() if job.evicted)
-        dying = max(dying, sum(freed for _, freed in self._freeing))
-        return max(0, self._reading.shortfall - dying) if self._governs_memory else 0
+        return self._evictions.shortfall(now, self._reading) if self._governs_memory else 0
 
     def _prepare_to_evict(self, now: float) -> None:
         """Ending a job takes more certainty than holding it: of its size, and of what it is."""
@@ -252,9 +246,7 @@ class Governor:
         self._tree.weigh(everything=True)
         self._used = self._tree.measure(now, thorough=True)
         self._reading = self._budget.read(now, self._used, self._controls.memory_bytes)
-        self._tree.inspect([job for job in self._tree.jobs.values() if not job.compiler])
-        for job in self._tree.jobs.values():
-            job.may_end = safety.may_end(job)
+        self._evictions.mark_candidates()
 
     def _needs_slot(self, job: ProcessJob) -> bool:
         if job.has_deadline:
@@ -284,7 +276,7 @@ class Governor:
             reading.room if self._governs_memory else math.inf,
             shortfall,
             (controls.mode == "drain" and not is_stuck) or not may_run,
-            spare_last=reading.contained or bool(self._freeing),
+            spare_last=reading.contained or self._evictions.are_under_way,
         )
         for job in alive if may_run else ():
             held = self._needs_slot(job) and job.id not in decision.run
@@ -296,41 +288,18 @@ class Governor:
         self.arrivals.review(jobs if self._scheduler.is_tight else (), reading.limit, now)
         victims = [tree.jobs[victim] for victim in decision.evict]
         for job in victims:
-            self._evict(job, now)
+            self._evictions.evict(job, now, reading)
         if shortfall and not victims and not self._sharing.awaits_eviction:
             # Only a shortage that nothing mends may wait. In any other, jobs are still growing.
             self._prepare_at = now + pace.REST_RATIO * (time.process_time() - began)
-            self._enforce_chosen_limit(alive)
+            if controls.memory_bytes and not (reading.contained or self.must_end):
+                self.must_end = self._evictions.enforce(controls.memory_bytes, alive)
 
     def _read_hints(self, jobs: Sequence[ProcessJob]) -> None:
         for job in jobs:
             if job.has_target and not job.has_hints:
                 job.has_hints, process = True, job.compiler or job.root
                 self._hints.read(job, process.command, process.cwd, process.tool_folder)
-
-    def _enforce_chosen_limit(self, jobs: Sequence[ProcessJob]) -> None:
-        """A job that may not be ended by itself goes with its whole step, which is sure to fail."""
-        chosen = self._controls.memory_bytes
-        giant = next((job for job in jobs if chosen and job.memory > chosen), None)
-        if giant and giant.root.is_adopted:
-            return
-        if giant and not giant.may_end and not self._reading.contained and self.must_end is None:
-            self.losses.give_up(giant, chosen or 0)
-            self._ledger.lose(giant)
-            self.must_end = f"`{giant.name}` is over the memory limit, so the step is ended."
-
-    def _evict(self, job: ProcessJob, now: float) -> None:
-        is_first, memory = not self.losses.evicted, job.memory
-        if job.id not in self._tree.jobs or not self.losses.evict(job):
-            return
-        self._freeing.append((now, memory))
-        self._ledger.lose(job)
-        if is_first:
-            self._notify(
-                f"Memory ran short ({format_size(self._reading.available)} free), so {job.name} "
-                "was ended. The build tool will report it as failed.",
-                False,
-            )
 
     def may_restart(self) -> bool:
         """Whether ending the tool now would lose nothing but work that is safe to do again."""
