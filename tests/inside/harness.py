@@ -91,6 +91,11 @@ class Build:
     def said(self):
         return "\n".join(notice.text for notice in self.notices)
 
+    @property
+    def journal(self):
+        """What the agent has written down about unfinished outputs."""
+        return "".join(map(Path.read_text, Path(self.runtime.placement.cache).glob("unfinished/*")))
+
     def control(self, **changes):
         self.controls = msgspec.structs.replace(self.controls, **changes)
         self.link.control(self.controls)
@@ -150,6 +155,14 @@ class Build:
     def close(self):
         self.link.close()
         self._pool.shutdown()
+
+
+def kill_at_once(processes):
+    """So that none sees another end."""
+    for signal in (psutil.Process.suspend, psutil.Process.kill):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                signal(process)
 
 
 def write_jobs(source, commands):

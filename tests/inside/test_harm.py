@@ -1,6 +1,7 @@
 """What Stoker may do to a job and to a file. tests/differential compares whole builds."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.inside.harness import MIB, WHOLE, hogs, write_files, write_jobs
+from tests.inside.harness import MIB, WHOLE, hogs, kill_at_once, write_files, write_jobs
 from tests.rig import require_program, wait_for
+from tui.base.errors import StokerError
 from tui.inside.governor.safety import is_substitution
 from tui.inside.linux import waiting
 
@@ -92,6 +94,76 @@ def test_a_side_output_that_was_finished_as_the_agent_died_stays(start, source):
     agent.kill()
     wait_for(lambda: not build.keeper_and_agent(), "the end")
     assert (source / "part.o").read_text() == WHOLE
+
+
+def crash_after(build, step, last_moment):
+    """Everything is killed before the agent has seen what happened in the last moment."""
+    own = build.keeper_and_agent()
+    for process in own:
+        process.suspend()
+    last_moment()
+    kill_at_once(own + build.processes())
+    with pytest.raises(StokerError):
+        step.result(60)
+
+
+@pytest.mark.parametrize("tool", ["make", "ninja"])
+@pytest.mark.parametrize("option", ["-o", ""], ids=["declared", "opened"])
+def test_a_crash_does_not_cost_a_finished_job_its_side_output(start, source, tool, option):
+    joined = f"./hog {option} part.o 0 0 open && cp part.o joined"
+    write_jobs(source, {"joined": joined, "cut.o": "./hog -o cut.o 0 0 end"})
+    build = start(jobs=2)
+    step = build.begin(tool)
+    wait_for(lambda: "part.o" in build.journal and "cut.o" in build.journal, "the journal")
+
+    def finish():
+        (source / "open").touch()
+        marker = source / {"make": "joined", "ninja": ".ninja_log"}[tool]
+        wait_for(lambda: marker.exists() and re.search("end|joined", marker.read_text()), "it")
+
+    crash_after(build, step, finish)
+    (source / "end").touch()
+    start().run(tool)
+    assert [(source / name).read_text() for name in ("part.o", "cut.o")] == [WHOLE] * 2
+
+
+@pytest.mark.parametrize("tool", ["make", "ninja"])
+def test_a_crash_sets_aside_a_cut_output_although_other_jobs_finished_later(start, source, tool):
+    """Ninja's log still has the entry of the earlier build, so it would accept half a file."""
+    write_jobs(source, {"cut.o": "./hog -o cut.o 0 0 end", "other": "./hog other 0 0 open"})
+    write_files(source, {"open": "", "end": ""})
+    build = start(jobs=2)
+    build.run(tool)
+    for name in ("open", "end", "cut.o", "other"):
+        (source / name).unlink()
+    step = build.begin(tool)
+    wait_for(lambda: "cut.o" in build.journal and has_text(source / "cut.o"), "the journal")
+
+    def finish_the_other():
+        (source / "open").touch()
+        wait_for(lambda: len(build.processes("hog")) == 1, "the other job")
+        time.sleep(0.2)
+
+    crash_after(build, step, finish_the_other)
+    assert "Moved the half-written cut.o" in start().said
+
+
+def test_a_crash_keeps_the_earlier_content_of_a_target_that_is_made_again(start, source):
+    makefile = "rows: input\n\t./hog -o part.o 0 0 open\n\tcat part.o >> $@\n"
+    write_files(source, {"Makefile": makefile, "rows": "mine\n", "input": ""})
+    os.utime(source / "rows", (1e9, 1e9))
+    build = start()
+    step = build.begin("make")
+    wait_for(lambda: "part.o" in build.journal, "the journal")
+
+    def finish():
+        (source / "open").touch()
+        wait_for(lambda: not build.processes(), "the end")
+
+    crash_after(build, step, finish)
+    start().run("make")
+    assert (source / "part.o").read_text() == WHOLE
+    assert (source / "rows").read_text() == "mine\n" + WHOLE * 2
 
 
 def test_an_old_object_that_its_compiler_has_not_touched_stays(start, source):

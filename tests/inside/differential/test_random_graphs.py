@@ -9,11 +9,10 @@ import random
 import time
 from collections import Counter
 
-import psutil
 import pytest
 
 from tests.inside.differential.workspace import Ending, Workspace, snapshot
-from tests.inside.harness import MIB
+from tests.inside.harness import MIB, kill_at_once
 from tui.base.errors import StokerError
 
 SEEDS = range(*map(int, os.environ.get("STOKER_TEST_SEEDS", "0:6").split(":")))
@@ -48,14 +47,6 @@ def draw_project(draw):
     return files, total_s
 
 
-def kill(processes):
-    """All at one moment, so that none sees another end."""
-    for signal in (psutil.Process.suspend, psutil.Process.kill):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                signal(process)
-
-
 def disturb(build, step, how, draw):
     if how == "stop":
         build.link.stop()
@@ -72,14 +63,14 @@ def disturb(build, step, how, draw):
         if how == "everything" and build.processes("sort"):
             build.link.stop()
         elif how == "everything":
-            kill(build.keeper_and_agent() + build.processes())
+            kill_at_once(build.keeper_and_agent() + build.processes())
         build.control(mode="run")
     elif how in ("make", "job"):
         found = build.processes("make" if how == "make" else "hog")
-        kill(draw.sample(found, min(1, len(found))))
+        kill_at_once(draw.sample(found, min(1, len(found))))
     else:
         own = build.keeper_and_agent()
-        kill({"keeper": own[:1], "agent": own[1:], "both": own}[how])
+        kill_at_once({"keeper": own[:1], "agent": own[1:], "both": own}[how])
 
 
 def ending(space, exit_code):

@@ -48,10 +48,10 @@ def _end_and_clear(setup: Setup, find: Callable[[], List[int]]) -> int:
     with system.acting_as(setup.identity):
         half_written = journal.half_written(survivors) + unfinished_targets(survivors)
         # First before the signals, at which make would delete them.
-        set_aside.move(half_written)
+        set_aside.move_doubtful(half_written)
     ended = kill.end_all(find)
     with system.acting_as(setup.identity):
-        set_aside.move(half_written)
+        set_aside.move_doubtful(half_written)
         journal.clear()
     untold.add(set_aside.take_sentences())
     return len(ended)

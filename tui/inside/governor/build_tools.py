@@ -7,10 +7,11 @@ from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 from ..linux.files import read_text
 
 MAKES = ("make", "gmake", "remake")
-_NINJAS = ("ninja", "ninja-build", "samu")
+NINJAS = ("ninja", "ninja-build", "samu")
+NINJA_LOG = ".ninja_log"
 _BAZELS = ("bazel", "bazelisk", "bazel-real")
 # Programs whose children are jobs.
-DISPATCHERS = frozenset((*MAKES, *_NINJAS, *_BAZELS, "cargo", "scons"))
+DISPATCHERS = frozenset((*MAKES, *NINJAS, *_BAZELS, "cargo", "scons"))
 
 _WIDTH = re.compile(r"(?:-[BbdeikLnpqRrSstvw]*j|--jobs=?|--parallel=?)(\d*)$|--jobs=.")
 _PYTHON = re.compile(r"python[\d.]*$")
@@ -57,6 +58,10 @@ def _verb(argv: Sequence[str]) -> Tuple[int, str]:
     return next(words, (0, ""))
 
 
+def is_ninja_log(path: str) -> bool:
+    return os.path.basename(path) == NINJA_LOG
+
+
 def tool_of(argv: Sequence[str]) -> Optional[str]:
     """The kind of build tool that `argv` calls to build. Such a call is safe to repeat."""
     name, verb = os.path.basename(argv[0]), _verb(argv)[1]
@@ -64,7 +69,7 @@ def tool_of(argv: Sequence[str]) -> Optional[str]:
         return "pip" if argv[2] == "build" else tool_of(argv[2:])
     if name in MAKES or name == "scons":
         return "make"
-    if name in _NINJAS:
+    if name in NINJAS:
         return None if "-t" in argv else "ninja"
     if name in _BAZELS:
         return "bazel" if {"build", "test"}.intersection(argv) and verb != "run" else None

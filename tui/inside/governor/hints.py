@@ -5,6 +5,7 @@ import os
 import re
 from typing import Dict
 
+from .build_tools import NINJA_LOG
 from .commands import Command
 from .job import TrackedJob
 
@@ -30,7 +31,7 @@ def effort_of(source_bytes: int, architectures: int = 1, is_optimised: bool = Tr
 def _durations_s(folder: str) -> Dict[bytes, float]:
     try:
         # It is opened without waiting, in case it is a FIFO.
-        with open(os.open(folder + "/.ninja_log", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(f"{folder}/{NINJA_LOG}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _MOST_LOG_BYTES))
             lines = _LOG_LINE.findall(file.read(_MOST_LOG_BYTES))
     except OSError:

@@ -93,8 +93,9 @@ class OutputJournal:
             # If the build went on, a process that is gone has finished.
             return later_s < _STALE_AFTER_S and not survivors
 
+        # A process that still lives has certainly not finished.
         return [
-            output
+            output._replace(done_marker="") if pid in survivors else output
             for pid, outputs in unfinished.items()
             for output in outputs
             if pid in survivors or was_cut_short(output)

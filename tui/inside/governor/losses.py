@@ -188,10 +188,10 @@ class Losses:
             target = OutputFile(path, False, self._began - 1)
             if target.written_at is None:
                 continue
-            if path in self._written or outputs.created_at(path) >= self._began:
+            if path in self._written:
                 self._set_aside.move([target])
             else:
-                self._set_aside.mark_out_of_date(path)
+                self._set_aside.undo_target(path, self._began)
 
     def _with_doubts(self, outcome: Outcome, succeeded: bool) -> Outcome:
         for victim in self._survivable():

@@ -10,6 +10,7 @@ from typing import List, NamedTuple, Optional, Sequence, Set
 
 from ..linux import procfs
 from . import makefiles
+from .build_tools import is_ninja_log
 from .commands import Command
 
 # File times and a process's starting time both come from a coarse clock.
@@ -22,6 +23,8 @@ class OutputFile(NamedTuple):
     is_remade: bool
     # Only a file written after this wall-clock time counts as the process's.
     since: float
+    # The file that tells the build tool that the job is done: make's target, or ninja's log.
+    done_marker: str = ""
 
     @property
     def written_at(self) -> Optional[float]:
@@ -33,15 +36,23 @@ class OutputFile(NamedTuple):
         is_written = stat.S_ISREG(found.st_mode) and found.st_mtime >= self.since
         return found.st_mtime if is_written else None
 
+    @property
+    def may_be_marked_done(self) -> bool:
+        """Whether its job's marker is another file, and is no older than it is."""
+        written_at = self.written_at
+        if written_at is None or self.done_marker == self.path:
+            return False
+        return OutputFile(self.done_marker, False, written_at).written_at is not None
 
-def of_compiler(pid: int, path: str, started_at: float) -> OutputFile:
+
+def of_compiler(path: str, done_marker: str, started_at: float) -> OutputFile:
     """A file server has a clock of its own, so any later change counts, whatever its time."""
     try:
         unchanged_until = os.lstat(path).st_mtime + 1e-6
     except (OSError, ValueError):
         unchanged_until = 0
-    is_target = makefiles.target_of(pid) in ("", path)
-    return OutputFile(path, is_target, min(started_at, unchanged_until))
+    is_target = done_marker in ("", path) or is_ninja_log(done_marker)
+    return OutputFile(path, is_target, min(started_at, unchanged_until), done_marker)
 
 
 def created_at(path: str) -> float:

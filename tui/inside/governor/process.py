@@ -4,6 +4,7 @@ import signal
 from typing import List, Optional
 
 from ..linux import procfs
+from . import build_tools, makefiles
 from .commands import Command
 from .job import TrackedJob
 from .outputs import OutputFile
@@ -150,6 +151,14 @@ class Process:
         """Its lineage below the nearest known build tool. The last is the one that the tool ran."""
         members = self.lineage()
         return members[: next((n for n, p in enumerate(members) if n and p.is_tool), None)]
+
+    @property
+    def done_marker(self) -> str:
+        """The file that tells the nearest build tool that this process's job is done."""
+        tool = self.recipe()[-1].starter
+        if tool and tool.name in build_tools.NINJAS:
+            return f"{tool.tool_folder}/{build_tools.NINJA_LOG}"
+        return makefiles.target_of(self.pid)
 
     def prober(self) -> Optional["Process"]:
         """The configure program or `$(shell)` that it runs under, which outlives its failure."""

@@ -2,13 +2,21 @@
 
 import contextlib
 import os
+import re
 import shutil
 from typing import Iterable, List
 
-from .outputs import OutputFile
+from ..linux import files
+from .build_tools import is_ninja_log
+from .outputs import COARSE_CLOCK_S, OutputFile, created_at
 
 # Older than any source. Make reads a time of zero as a missing file.
 _LONG_AGO_S = 86400
+
+
+def _is_in_ninja_log(output: OutputFile) -> bool:
+    name = re.escape(os.fsencode(os.path.basename(output.path)))
+    return files.search(output.done_marker, re.compile(rb"[\t/]%s\t" % name)) is not None
 
 
 class SetAside:
@@ -47,6 +55,17 @@ class SetAside:
             if place:
                 self._sentences.append(f"Moved the half-written {self._name(path)} to {place}")
 
+    def move_doubtful(self, outputs: Iterable[OutputFile]) -> None:
+        """For jobs that may have finished unseen. The build makes again whatever is moved."""
+        for output in sorted(outputs, key=lambda output: output.may_be_marked_done):
+            if output.may_be_marked_done:
+                if not is_ninja_log(output.done_marker):
+                    self.undo_target(output.done_marker, (output.written_at or 0) - COARSE_CLOCK_S)
+                elif not _is_in_ninja_log(output):
+                    # Either the job has finished, or ninja runs it again.
+                    continue
+            self.move([output])
+
     def _rename(self, path: str) -> str:
         place = path + ".partial"
         while os.path.lexists(place):
@@ -61,11 +80,14 @@ class SetAside:
             return ""
         return place
 
-    def mark_out_of_date(self, path: str) -> None:
-        """For a failed target that may still have its earlier content, and so must stay."""
+    def undo_target(self, path: str, new_after: float) -> None:
+        """Have make run its recipe again. An older file may hold earlier content, and so stays."""
+        if created_at(path) >= new_after:
+            self.move([OutputFile(path, False, 0)])
+            return
         with contextlib.suppress(OSError):
             os.utime(path, (_LONG_AGO_S, _LONG_AGO_S))
             self._sentences.append(
-                f"The job that makes {self._name(path)} was killed. The file is left in place, "
-                "with an old date so that it is made again."
+                f"The job that makes {self._name(path)} was cut short. The file is left in "
+                "place, with an old date so that it is made again."
             )

@@ -171,7 +171,8 @@ class ProcessTree:
                 paths -= {file.path for file in procfs.open_files(starter.pid)}
                 paths -= process.command.named_twice(process.cwd)
             inside = [path for path in paths if path.startswith((folder + "/", self.source))]
-            opened = [OutputFile(path, False, job.since) for path in sorted(inside)]
+            marker = process.done_marker if inside else ""
+            opened = [OutputFile(path, False, job.since, marker) for path in sorted(inside)]
             self._record(process, process.declared + opened)
 
     def _adopt(self, born: Dict[int, procfs.Status]) -> bool:
@@ -316,7 +317,7 @@ class ProcessTree:
         # Files are tracked only for jobs that a dispatcher started.
         if job.root.parent and command.compiles and process is job.compiler:
             if output and output not in command.named_twice(process.cwd):
-                process.declared = [outputs.of_compiler(process.pid, output, job.since)]
+                process.declared = [outputs.of_compiler(output, process.done_marker, job.since)]
                 self._record(process, process.declared)
             job.may_end = safety.is_plain_compile(job)
         elif job.compiler is None:
