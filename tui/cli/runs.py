@@ -81,7 +81,7 @@ def _launching(state: "RunState") -> str | None:
 
 
 def _describe_live(run: "RunFolder", state: "RunState") -> None:
-    from tui.reports.progress_text import jobs_done, nested_projects, time_left
+    from tui.reports.progress_text import awaited_repeat, jobs_done, nested_projects, time_left
 
     live, governing = state.live, state.live.governing
     doing = [_launching(state) or state.step or state.stage or "starting"]
@@ -93,6 +93,7 @@ def _describe_live(run: "RunFolder", state: "RunState") -> None:
     memory = format_size(governing.memory_bytes)
     if governing.budget_bytes:
         memory += f" of a budget of {format_size(governing.budget_bytes)}"
+    remarks = (governing.paused_for, governing.reason, awaited_repeat(live))
     lines = [
         f"Run {run.id} is {mode} in {state.stage or 'check'}, "
         f"after {format_duration(state.elapsed_s)}.",
@@ -101,7 +102,7 @@ def _describe_live(run: "RunFolder", state: "RunState") -> None:
         *([f"  health  {live.trouble.text}"] if live.trouble else []),
         f"  step    {', '.join(doing)}",
         f"  jobs    {governing.running} running, {governing.held} held, limit {_limit(state)}",
-        *(f"          {why}" for why in (governing.paused_for, governing.reason) if why),
+        *(f"          {remark}" for remark in remarks if remark),
         f"  memory  {memory}",
         f"  log     {run.log_path}",
     ]

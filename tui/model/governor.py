@@ -106,6 +106,8 @@ class GovernorStatus(Struct, frozen=True, kw_only=True):
     work_done: float | None = None
     # Where the output of the present attempt starts, in bytes of this step's output.
     attempt_offset: int = 0
+    # Whether Stoker has ended a job of this attempt, and means to run the step again.
+    awaits_repeat: bool = False
     activity: Activity = Activity()
 
 

@@ -30,6 +30,11 @@ def jobs_done(live: Live) -> str:
     return f"{done:,} job{'' if done == 1 else 's'} done" if done else ""
 
 
+def awaited_repeat(live: Live) -> str:
+    text = "A job was ended for lack of memory. It runs again after the others."
+    return text if live.governing.awaits_repeat else ""
+
+
 def nested_projects(live: Live) -> str:
     """Such as `building protobuf, zlib and 3 more`."""
     names = [one_line(name).removeprefix("extern_") for name in live.nested[:_NAMED_PROJECTS]]

@@ -14,6 +14,7 @@ from tui.base.secrets import masker
 from tui.base.text import format_size
 from tui.diagnosis.advice import advise
 from tui.diagnosis.advice.situation import Situation
+from tui.diagnosis.rules import UNKNOWN
 from tui.model.finding import Finding
 from tui.model.governor import Activity, Controls, GovernorStatus, Notice, StepResult
 from tui.model.placement import LaunchProgress
@@ -140,7 +141,9 @@ class RunContext:
         self.log.begin_step(on_output)
         self.recorder.record(events.StepStarted(title=step.title))
         self.outlook, self.heard_at = StepOutlook(*self._agent.past_of(step)), time.monotonic()
-        self.governing = replace(self.governing, attempt_offset=0, activity=Activity())
+        self.governing = replace(
+            self.governing, attempt_offset=0, awaits_repeat=False, activity=Activity()
+        )
         self.step = step
         # The user's variables override the recipe's.
         env = {**self.step_environment(), **step.env, **self.settings.env}
@@ -186,6 +189,9 @@ class RunContext:
             if self.step is None:
                 return
             findings = self.log.findings()
+            if self.governing.awaits_repeat:
+                # These are how a build tool reports the job that Stoker has ended.
+                findings = [found for found in findings if found.cause not in ("oom", UNKNOWN)]
             if with_counts or _causes(findings) != _causes(self.state.findings):
                 run = Situation(self.settings, self.plan)
                 # Remedies are offered once the run has failed, and the machine has been looked at.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tui.base.text import format_size
 from tui.console.view_state import ViewState
-from tui.reports.progress_text import nested_projects
+from tui.reports.progress_text import awaited_repeat, nested_projects
 from tui.runs.state import RunState
 
 # How long a note that needs the user's attention stays in the header.
@@ -72,6 +72,8 @@ def _while_live(view: ViewState) -> Health:
         return Health("warn", trouble.text, ("show_jobs",))
     if not state.controls.governor:
         return Health("warn", "The governor is off: memory can run out.", ("governor",))
+    if awaited := awaited_repeat(state.live):
+        return Health("waiting", awaited, ("show_jobs",))
     launching = state.live.launching if state.stage == "launch" else None
     doing = launching.message if launching else state.step
     return Health("ok", " · ".join(filter(None, ("Healthy", doing, nested_projects(state.live)))))

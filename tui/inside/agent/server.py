@@ -126,8 +126,11 @@ class AgentServer:
         now = time.monotonic()
         step = self._step
         if step and now >= step.due_at:
-            step.sharing.peers = self._peers
+            step.sharing.peers, awaited_repeat = self._peers, step.awaits_repeat
             step.tick(now, self._controls)
+            if step.awaits_repeat != awaited_repeat:
+                # The supervisor must know before it reads the build tool's complaint.
+                self._report_at = 0
             if step.is_over:
                 self._step, self._report_at, self._claim_at = None, 0, 0
         if now >= self._claim_at:

@@ -47,6 +47,8 @@ class StepRunner:
     def __init__(self, order: wire.Message, setup: Setup, records: Records, spool: Spool) -> None:
         self.due_at = 0.0
         self.is_over = False
+        # Whether this attempt has had a job evicted, so that another is to follow.
+        self.awaits_repeat = False
         # The pipe to watch, while there is one.
         self.output: Optional[int] = None
         self.read_at = 0.0
@@ -101,6 +103,7 @@ class StepRunner:
             finished=self._ledger.finished,
             work_done=self._ledger.work_done,
             attempt_offset=self._attempt_offset,
+            awaits_repeat=self.awaits_repeat,
         )
 
     @property
@@ -126,6 +129,7 @@ class StepRunner:
             self._end_attempt(governor)
             return
         self.due_at = now + governor.tick(now, controls)
+        self.awaits_repeat = self._repeatable and bool(governor.losses.evicted)
         # The smoke test's own launcher watches its ranks.
         if governor.must_end and self._order["stage"] != "smoke":
             self._notify(governor.must_end)
@@ -228,7 +232,7 @@ class StepRunner:
         if order["private_tmpdir"]:
             self._give_private_tmpdir(env)
         self._attempt_offset, self._exit_code = self._output_bytes, None
-        self._restarting = False
+        self._restarting = self.awaits_repeat = False
         with contextlib.suppress(OSError), system.acting_as(self._identity):
             os.unlink(order["job_list"])
         finder = NewProcessFinder()
