@@ -307,6 +307,15 @@ def test_an_endless_stream_of_light_jobs_starves_no_heavy_one(heavy_mib, light_m
     pytest.fail("the heavy job never ran")
 
 
+def test_an_echo_does_not_count_as_a_finished_job():
+    """Otherwise every repeat of a recipe that prints a line would pass for progress."""
+    ledger, echo = Ledger(Records()), born("echo")
+    echo.is_incidental = True
+    ledger.finish(echo)
+    ledger.finish(grown("a.o", 100, 10))
+    assert ledger.finished == 1
+
+
 @pytest.mark.heavy
 def test_memory_is_flat_over_200000_jobs():
     records, blocks = Records(), []

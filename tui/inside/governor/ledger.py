@@ -36,7 +36,8 @@ class Ledger:
         self._unsent.append(to_record(job.name, sample))
 
     def finish(self, job: TrackedJob) -> None:
-        self.finished += 1
+        # An `echo` is no progress, and whether it was noticed at all is chance.
+        self.finished += not job.is_trivial
         sample, known = job.sample(), self.records.recorded(job.name)
         self.work_s += sample.duration_s
         self._redone_s += (known or sample).duration_s
