@@ -77,14 +77,16 @@ def report(title, off, builds, baseline=None):
         for rule in off:
             stack.enter_context(patch.object(*RULES[rule]))
         results = [simulator.measure(build) for build in builds]
-        busy = [b._replace(cpu_share=BUSY_CPU_SHARE) for b in builds[::SEEDS] if b.slots <= 16]
         outcomes = [outcome for r in results for outcome in (r.first, r.second)]
-        outcomes += map(simulator.governed, busy)
-        models = {
+        groups = defaultdict(list)
+        for build in [build for build in builds[::SEEDS] if build.slots <= 16]:
+            outcomes.append(simulator.governed(build._replace(cpu_share=BUSY_CPU_SHARE)))
+            after_it = simulator.governed(build, outcomes[-1].history)
+            groups[f"{build.name.split()[0]}, after a busy build"].append(after_it)
+        groups |= {
             shape: [simulator.governed(modelled(shape, seed + 1)) for seed in range(SEEDS)]
             for shape in SHAPES
         }
-    groups = defaultdict(list, models)
     for build, result in zip(builds, results, strict=True):
         groups[f"{build.name.split()[0]}, first"].append(result.first)
         groups[f"{build.name.split()[0]}, second"].append(result.second)
