@@ -31,7 +31,7 @@ def jobs_done(live: Live) -> str:
 
 
 def awaited_repeat(live: Live) -> str:
-    text = "A job was ended for lack of memory. It runs again after the others."
+    text = "A job was ended to free memory. It runs again after the others."
     return text if live.governing.awaits_repeat else ""
 
 

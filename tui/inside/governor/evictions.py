@@ -52,7 +52,7 @@ class Evictions:
         if is_first:
             self._notify(
                 f"Memory ran short ({format_size(reading.available)} free), so {job.name} "
-                "was ended. The build tool will report it as failed.",
+                "was ended. The build tool reports each job that Stoker ends as failed.",
                 False,
             )
 
