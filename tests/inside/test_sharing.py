@@ -1,8 +1,11 @@
 """Builds under one limit: their shares, and the claims that pass between real runs."""
 
+import heapq
+import itertools
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 from tests.inside.harness import MIB, hogs, write_jobs
 from tests.inside.test_policy import MOMENTS_S, demand, demands, seeded
 from tests.rig import wait_for
+from tests.rig.cli import folder
 from tui.inside.governor import claims
 from tui.inside.governor.claims import Claim, Peer
 from tui.inside.governor.curves import MOST_PARTS, Sample
@@ -182,26 +186,42 @@ def test_a_claim_of_any_build_reaches_the_others_with_all_its_memory(sizes, tmp_
 
 
 @pytest.mark.heavy
-def test_two_runs_under_one_cap_each_get_a_share_and_lose_no_job(source, capped, cleanup):
-    cap, runs = capped(700), []
-    folders = [shutil.copytree(source, source.with_name(name)) for name in ("a", "b")]
-    for folder in folders:
-        write_jobs(folder, hogs(10, 60, 1000, "../open"))
+@pytest.mark.parametrize("is_late", [False, True], ids=["together", "one_late"])
+def test_two_runs_under_one_cap_each_get_a_share_and_lose_no_job(source, capped, cleanup, is_late):
+    cap, runs = capped(2048), []
+    jobs = {name: f"{command} {name}.free" for name, command in hogs(24, 200, 2000).items()}
+    write_jobs(source, jobs)
+    trees = [shutil.copytree(source, source.with_name(name)) for name in ("a", "b")]
+
+    def let_all_finish():
+        for tree, name in itertools.product(trees, jobs):
+            (tree / f"{name}.free").touch()
+
+    def waiting_claims(count, least_mib=0):
+        claims = [run.claim for run in public.list_public() if run.claim.waits and run.jobs_held]
+        claims = [claim for claim in claims if claim.memory_bytes >= least_mib * MIB]
+        return len(claims) == count and claims
+
+    for tree in trees:
+        if runs and is_late:
+            wait_for(lambda: waiting_claims(1, 1200), "the first run to fill the memory", 120)
         command = (sys.executable, "-m", "tui", "run", "--plain", "--jobs", 10, "--", "make")
-        runs.append(
-            cap.spawn(*command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        )
+        runs.append(cap.spawn(*command, cwd=tree, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
         cleanup.callback(runs[-1].wait, 120)
-    cleanup.callback(source.with_name("open").touch)
+        cleanup.callback(let_all_finish)
 
-    def both_have_grown():
-        claims = [run.claim for run in public.list_public()]
-        return [claim for claim in claims if claim.waits and claim.memory_bytes > 55 * MIB][1:]
+    # No job is ended for fairness, so a run that is even a moment late gets its share as jobs end.
+    # The jobs that are left would fill the memory again.
+    wait_for(lambda: waiting_claims(2), "held jobs in each run", 120)
+    for run in public.list_public():
+        state = folder(run.id).state()
+        for job in heapq.nlargest(10, state.live.governing.jobs, lambda job: job.memory_bytes):
+            Path(state.source, f"{job.target}.free").touch()
 
-    (claim,) = wait_for(both_have_grown, "a grown job in each run", 120)
+    claim, _ = wait_for(lambda: waiting_claims(2, 190), "a grown job in each run", 120)
     assert claim.limits[0] == cap.folder.stat().st_ino
     assert any(job.started for job in claim.jobs)
-    source.with_name("open").touch()
+    let_all_finish()
     for run in runs:
         output = run.communicate(timeout=200)[0].decode()
         assert run.returncode == 0 and "again" not in output, output
