@@ -115,8 +115,11 @@ class Slurm:
 
     def call(self, *argv):
         done = subprocess.run(argv, capture_output=True, text=True, timeout=120, check=False)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stderr + self.end_of_log()
         return done.stdout.strip()
+
+    def end_of_log(self):
+        return (self.folder / "log").read_text()[-1500:]
 
     def jobs(self, form="%i", *flags):
         return self.call("squeue", "--noheader", f"--format={form}", *flags).splitlines()
@@ -162,8 +165,16 @@ def _write_configuration(folder):
 
 def _first_inside(process):
     """The first process of the namespaces that `unshare --fork` has made."""
-    started = psutil.Process(process.pid)
-    return wait_for(lambda: started.name() == "unshare" and started.children(), "unshare")[0].pid
+
+    def inside():
+        # The commands that prepare for it, such as `mount`, are children too.
+        for child in psutil.Process(process.pid).children():
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/{child.pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
+                    return child.pid
+        return None
+
+    return wait_for(inside, "unshare")
 
 
 @contextlib.contextmanager
@@ -206,7 +217,7 @@ def running_slurm():
         try:
             wait_for(is_ready, "the nodes")
         except AssertionError:
-            require(False, f"Slurm cannot start: {(folder / 'log').read_text()[-1500:]}")
+            require(False, f"Slurm cannot start: {cluster.end_of_log()}")
         yield cluster
 
 
