@@ -45,7 +45,7 @@ class Job:
         self.mib = []
 
     def describe(self, process):
-        words = " ".join(process.cmdline()).split()
+        words = " ".join(process.cmdline()).replace(";", " ; ").split()
         outputs = [after for word, after in pairwise(words) if word == "-o"]
         if outputs and not {"-M", "-MM"} & set(words):
             folder = process.cwd()
